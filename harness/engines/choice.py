@@ -1,0 +1,113 @@
+"""Choosing an engine, and the sizes that suit each."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import sys
+from concurrent.futures import Executor, ThreadPoolExecutor
+
+from harness.engines.engine import Engine
+from harness.engines.jobs import Job
+from harness.engines.lowering import Kernel
+from harness.model.errors import InputError, unknown
+
+NAMES = ("auto", "cpu", "gpu", "torch", "exact")
+# Instructions of straight-line code. docs/performance.md has the measurements behind both.
+PREFER_TORCH, LONGEST = {"cpu": 12_000, "gpu": 8_000}, 100_000
+
+
+@functools.cache
+def has_gpu() -> bool:
+    """Look for the driver first, so that a machine without one never pays for importing torch."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    if not (importlib.util.find_spec("torch") and importlib.util.find_spec("triton")):
+        return False
+    import torch
+
+    return bool(torch.cuda.is_available())
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _threads(count: int) -> Executor:
+    return ThreadPoolExecutor(count, thread_name_prefix="ratecheck")
+
+
+def simulator(name: str, kernel: Kernel, threads: int | None = None, executor: Executor | None = None) -> Engine:
+    """The engine of this name, or for "auto" the fastest that can simulate the kernel."""
+    if name not in NAMES:
+        raise unknown("engine", name, NAMES)
+    if name == "auto":
+        name = "gpu" if has_gpu() and not executor else "cpu"
+        too_long = kernel.length > PREFER_TORCH[name] and importlib.util.find_spec("torch")
+        name = "torch" if kernel.opaque or too_long or kernel.length > LONGEST else name
+    if name == "torch":
+        return _torch("cuda" if has_gpu() and not executor else "cpu", executor)
+    if kernel.opaque:
+        raise InputError(f"the {name} engine needs a formula as the loss; use the torch engine")
+    if kernel.length > LONGEST:
+        raise InputError(f"this experiment is too large for the {name} engine's kernels; use the torch engine")
+    return _gpu(executor) if name == "gpu" else _cpu(threads or cores(), executor)
+
+
+@functools.cache
+def _local_cpu(threads: int) -> Engine:
+    return _cpu_on(_threads(threads), threads, 1)
+
+
+def _cpu(threads: int, executor: Executor | None) -> Engine:
+    # Each task on a cluster costs milliseconds, so its stretches are longer.
+    return _cpu_on(executor, 16, 8) if executor else _local_cpu(threads)
+
+
+def _cpu_on(executor: Executor, workers: int, patience: int) -> Engine:
+    from harness.engines import cpu
+
+    def piece(job: Job) -> int:
+        return 64 * min(64, -(-len(job.ids) // (64 * workers)))
+
+    def span(job: Job, paths: int) -> float:
+        return patience * 1e9 / (job.program.kernel.cost * max(paths, 64))
+
+    return Engine("cpu", cpu.run, executor, piece, span, paths=512, budget=2**32, together=4)
+
+
+@functools.cache
+def _gpu(executor: Executor | None) -> Engine:
+    from harness.engines import gpu
+
+    if gpu.device() == "cuda" and not executor and not has_gpu():
+        raise InputError("the gpu engine found no CUDA device; use the cpu engine")
+
+    def span(job: Job, paths: int) -> float:
+        return 1e12 / (job.program.kernel.cost * max(paths, 1 << 16))
+
+    return Engine("gpu", gpu.run, executor, lambda _: 1 << 18, span, paths=4096, budget=2**38, together=32)
+
+
+@functools.cache
+def _torch(device: str, executor: Executor | None) -> Engine:
+    from harness.engines import tensors
+
+    values, work = (1 << 20, 2e8) if device == "cpu" else (1 << 27, 2e10)
+
+    def piece(job: Job) -> int:
+        # The same with and without a cluster: the last bits of a matrix product depend on its shape.
+        kernel = job.program.kernel
+        rows = 1 if kernel.opaque else max(job.program.system.loss.rows, job.program.system.noise.batch, 1)
+        return max(1, values // (kernel.slots * rows))
+
+    def span(job: Job, paths: int) -> float:
+        kernel = job.program.kernel
+        cost = kernel.cost * (20 + job.program.system.noise.batch if kernel.opaque else 1)
+        return min(work / (cost * paths), 256, 1e6 / kernel.slots)
+
+    run = functools.partial(tensors.run, device)
+    return Engine("torch", run, executor, piece, span, paths=512, budget=2**28, together=1)

@@ -1,0 +1,198 @@
+"""The elementary functions in plain arithmetic, since one library call would end vector code.
+
+Each is within a few ulp over its whole range; tests/engines/test_elementary.py has the figures.
+"""
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from harness.model import graph
+from harness.model.graph import Node, Operand, apply, const, where
+
+LN2_HIGH, LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # the first has 32 bits
+HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+ROUND = 1.5 * 2.0**52  # adding it rounds to a whole number, which the low bits then hold
+REDUCIBLE = 2.0**40  # beyond this, three terms of pi/2 cannot reduce an angle
+
+
+def bits_of(value: float) -> int:
+    return struct.unpack("<q", struct.pack("<d", value))[0]
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Node:
+    return apply("fma", a, b, c)
+
+
+def series(term: Callable[[int], float], count: int, low: float, high: float) -> tuple[float, ...]:
+    """A power series cut to `count` terms, with its tail folded into them as Chebyshev's method does."""
+    coefficients = np.array([term(k) for k in range(count + 12)])
+    tail = np.polynomial.Polynomial(np.where(np.arange(count + 12) < count, 0, coefficients))
+    folded = np.polynomial.Chebyshev.cast(tail, domain=(low, high)).truncate(count)
+    return tuple(coefficients[:count] + folded.convert(kind=np.polynomial.Polynomial).coef)
+
+
+def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+    result = const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+@functools.cache
+def _terms(name: str) -> tuple[float, ...]:
+    quarter = (math.pi / 4 + 1e-3) ** 2
+    return {
+        "exp": lambda: series(lambda k: 1 / math.factorial(k + 2), 10, -0.3466, 0.3466),
+        "log": lambda: series(lambda k: 2 / (2 * k + 3), 7, 0, 0.02944),
+        "pow": lambda: series(lambda k: 2 / (2 * k + 3), 8, 0, 0.02944),
+        "sin": lambda: series(lambda k: -((-1) ** k) / math.factorial(2 * k + 3), 6, 0, quarter),
+        "cos": lambda: series(lambda k: -((-1) ** k) / math.factorial(2 * k + 2), 7, 0, quarter),
+    }[name]()
+
+
+def _bits(x: Node) -> Node:
+    return apply("bitcast", x, data="i64")
+
+
+def _float(bits: Node) -> Node:
+    return apply("bitcast", bits, data="f64")
+
+
+def _two_to(whole: Node) -> Node:
+    return _float(apply("shl", _bits(whole + (ROUND + 1023)), 52))
+
+
+def _exp_parts(x: Node, low: Node | None = None) -> tuple[Node, Node]:
+    """k and q with exp(x + low) = 2^k (1 + q)."""
+    k = fma(x, 1 / math.log(2), ROUND) - ROUND
+    r = fma(k, -LN2_LOW, fma(k, -LN2_HIGH, x))
+    r = r if low is None else r + low
+    return k, fma(r * r, polynomial(r, _terms("exp")), r)
+
+
+def _exp(x: Node, low: Node | None = None) -> Node:
+    k, q = _exp_parts(apply("min", apply("max", x, -746), 710), low)
+    half = fma(k, 0.5, ROUND) - ROUND  # two factors, since 2^k itself may not be a normal float
+    return fma(q, _two_to(half), _two_to(half)) * _two_to(k - half)
+
+
+def _log_parts(x: Node) -> tuple[Node, Node, Node]:
+    """e, f and s with x = 2^e (1 + f), where 1 + f is within a factor of sqrt(2) of 1 and s = f/(2 + f)."""
+    tiny = x < 2.0**-1000
+    shifted = _bits(where(tiny, 2.0**100 * x, x)) + const(bits_of(1) - bits_of(0.5**0.5), "i64")
+    e = _float(apply("shr", shifted, 52) + const(bits_of(2.0**52), "i64")) - where(tiny, 2.0**52 + 1123, 2.0**52 + 1023)
+    f = _float(apply("mask", shifted, 2**52 - 1) + const(bits_of(0.5**0.5), "i64")) - 1
+    return e, f, f / (2 + f)
+
+
+def _log(x: Node) -> Node:
+    e, f, s = _log_parts(x)
+    rest = fma(s * s, polynomial(s * s, _terms("log")), -f)
+    value = fma(e, LN2_HIGH, f + fma(s, rest, e * LN2_LOW))
+    return where(x > 0, where(x < math.inf, value, x), where(apply("eq", x, 0), -math.inf, math.nan))
+
+
+def _log1p(u: Node) -> Node:
+    w = 1 + u
+    return apply("log", w) + where(apply("and", w > 0, w < 2), (u - (w - 1)) / w, 0)
+
+
+def _tanh(x: Node) -> Node:
+    k, q = _exp_parts(apply("max", -2 * abs(x), -80))
+    less_one = fma(q, _two_to(k), _two_to(k) - 1)
+    size = less_one / (-2 - less_one)
+    return where(x < 0, -size, size)
+
+
+def _pow(x: Node, y: Node) -> Node:
+    power = y.literal
+    if power is not None and power % 0.5 == 0 and abs(power) <= 16:
+        if power < 0:
+            return 1 / _pow(x, -y)
+        whole, square = int(power), x
+        result = apply("sqrt", x) if power % 1 else graph.ONE
+        while whole:
+            result, square, whole = result * square if whole % 2 else result, square * square, whole // 2
+        return result
+    # The error of log(x) is multiplied by y, so carry the logarithm in two floats.
+    size = abs(x)
+    e, f, s = _log_parts(size)
+    s_low = fma(-s, f, fma(-2, s, f)) / (2 + f)
+    high = fma(e, LN2_HIGH, 2 * s)
+    low = fma(e, LN2_HIGH, -high) + 2 * s + fma(e, LN2_LOW, 2 * s_low * fma(s, s, 1))
+    low = fma(s * s * s, polynomial(s * s, _terms("pow")), low)
+    log = high + low
+    product = fma(y, log, 0)  # rounded here, where a plain product could be fused into its next use
+    error = fma(y, low - (log - high), fma(y, log, -product))
+    value = _exp(product, where(abs(product) < 800, error, 0))
+    edge = where(apply("eq", y, 0), 1, where(y > 0, size, 1 / size))
+    value = where(apply("and", size > 0, size < math.inf), value, edge)
+    odd, whole_power = apply("floor", 0.5 * y) < 0.5 * y, apply("eq", apply("floor", y), y)
+    return where(x < 0, where(whole_power, where(odd, -value, value), math.nan), value)
+
+
+def _wave(name: str, x: Node) -> Node:
+    rounded = fma(x, 2 / math.pi, ROUND)
+    r = x
+    for part in HALF_PI:
+        r = fma(rounded - ROUND, -part, r)
+    q = r * r
+    sine, cosine = fma(r * q, polynomial(q, _terms("sin")), r), fma(q, polynomial(q, _terms("cos")), 1)
+    odd = apply("shl", _bits(rounded), 63) < 0
+    quadrant = _bits(rounded) if name == "sin" else _bits(rounded) + 1
+    value = where(odd, cosine, sine) if name == "sin" else where(odd, sine, cosine)
+    sign = apply("mask", apply("shl", quadrant, 62), -(2**63))
+    return apply("rarely", abs(x) > REDUCIBLE, x, _float(apply("xor", _bits(value), sign)), data=name)
+
+
+def _gamma(x: Node) -> Node:
+    """Stirling's series at 12 or more, the recurrence down to 1/2, and reflection under that."""
+    y = where(x < 0.5, 1 - x, x)
+    z, product = y, graph.ONE
+    for _ in range(12):
+        z, product = where(z < 12, z + 1, z), where(z < 12, product * z, product)
+    z = apply("min", z, 200)
+    terms = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+    root = z ** fma(z, 0.5, -0.25)
+    factor = math.sqrt(2 * math.pi) * apply("exp", polynomial(1 / (z * z), terms) / z) / product
+    value = factor * apply("exp", -z) * root * root
+    turns = apply("floor", x + 0.5)
+    sine = apply("sin", math.pi * (x - turns))
+    sine = where(apply("floor", 0.5 * turns) < 0.5 * turns, -sine, sine)
+    return where(x < 0.5, math.pi / (sine * value), value)
+
+
+def _sigmoid(u: Node) -> Node:
+    small = apply("exp", -abs(u))
+    return where(u < 0, small, 1) / (1 + small)
+
+
+FORMS: dict[str, Callable[..., Node]] = {
+    "exp": _exp,
+    "log": _log,
+    "log1p": _log1p,
+    "softplus": lambda u: apply("max", u, 0) + _log1p(apply("exp", -abs(u))),
+    "sigmoid": _sigmoid,
+    "tanh": _tanh,
+    "pow": _pow,
+    "sin": functools.partial(_wave, "sin"),
+    "cos": functools.partial(_wave, "cos"),
+    "gamma": _gamma,
+    "sign": lambda u: where(u > 0, 1, where(u < 0, -1, u)),
+}
+
+
+def expand(roots: Sequence[Node], native: Collection[str] = ()) -> list[Node]:
+    """Replace each function that the target lacks by its form, which may use others."""
+    forms = {name: form for name, form in FORMS.items() if name not in native}
+
+    def replace(node: Node, args: list[Node]) -> Node:
+        return forms[node.op](*args) if node.op in forms else graph.rebuild(node, args)
+
+    while any(node.op in forms for node in graph.order(roots)):
+        roots = graph.rewrite(roots, replace)
+    return list(roots)

@@ -1,0 +1,75 @@
+"""Cutting jobs into stretches, and spreading those over threads or a cluster."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.engines.jobs import Job, Outcome, Stretch
+
+MOST_STEPS = 1 << 16  # in one stretch, which bounds the memory for the schedule's table
+MOST_VALUES = 1 << 25  # of state and records in one stretch
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A back end, with the sizes that suit it."""
+
+    name: str
+    run: Callable[[Sequence[Stretch]], list[Outcome]]
+    executor: Executor | None  # None: this thread hands the back end all stretches at once
+    piece: Callable[[Job], int]  # how many paths go in one stretch
+    span: Callable[[Job, int], float]  # how many steps those paths take in a fraction of a second
+    paths: int  # of a check's first look
+    budget: int  # path-steps for one check, unless the user sets another
+    together: int  # checks that run side by side
+
+    def advance(self, jobs: Sequence[Job], progress: Callable[[int], None] = lambda _: None) -> list[Outcome]:
+        """Run the jobs, reporting path-steps as they are done. No split changes a result."""
+        outcomes = [
+            Outcome(np.array(job.state), np.empty((len(job.checkpoints), len(job.program.outputs), len(job.ids))))
+            for job in jobs
+        ]
+        plans = [self._plan(job, outcome) for job, outcome in zip(jobs, outcomes, strict=True)]
+        for turn in itertools.zip_longest(*plans, fillvalue=[]):
+            parts = list(itertools.chain(*turn))
+            for (stretch, place), done in zip(parts, self._results([s for s, _ in parts]), strict=True):
+                place.state[:], place.records[:] = done.state, done.records
+                progress(len(stretch.ids) * int(stretch.stops[-1] - stretch.stops[0]))
+        return outcomes
+
+    def _plan(self, job: Job, outcome: Outcome) -> Iterator[list[tuple[Stretch, Outcome]]]:
+        """Lists of stretches that can run at once, each with the place for its outcome."""
+        program, checkpoints = job.program, np.asarray(job.checkpoints, dtype=np.int64)
+        values = program.kernel.slots + len(checkpoints) * len(program.outputs)
+        piece = max(1, min(self.piece(job), MOST_VALUES // values))
+        span = int(np.clip(self.span(job, min(piece, len(job.ids))), 1, MOST_STEPS))
+        done = 0
+        for start in range(job.start, max(job.stop, job.start + 1), span):
+            stop = min(start + span, job.stop)
+            due = slice(done, done := int(np.searchsorted(checkpoints, stop, side="right")))
+            stops, table = np.r_[start, checkpoints[due], stop], program.table(start, stop)
+            ranges = [slice(first, first + piece) for first in range(0, len(job.ids), piece)]
+            parts = [
+                (
+                    Stretch(program.kernel, program.numbers, table, job.seed, job.ids[p].astype(np.int64), outcome.state[:, p], stops),
+                    Outcome(outcome.state[:, p], outcome.records[due, :, p]),
+                )
+                for p in ranges
+            ]
+            yield from [parts] if self.executor else ([part] for part in parts)
+
+    def _results(self, stretches: list[Stretch]) -> Iterator[Outcome]:
+        if self.executor is None:
+            yield from self.run(stretches)
+            return
+        futures = [self.executor.submit(self.run, [stretch]) for stretch in stretches][::-1]
+        try:
+            while futures:
+                yield futures[-1].result()[0]
+                futures.pop()
+        finally:
+            for future in futures:
+                future.cancel()

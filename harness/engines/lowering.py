@@ -1,0 +1,160 @@
+"""The one lowering: a system and what to watch become a kernel, which every engine prints."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.model import graph
+from harness.model.arrays import evaluate
+from harness.model.graph import ROW, STEP, Node
+from harness.model.operations import Array
+from harness.model.sequences import Sequence
+from harness.model.system import System
+
+COSTLY = {"exp", "log", "log1p", "softplus", "sigmoid", "sin", "cos", "tanh", "gamma", "draws"}
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A running value that each step updates from the state before it, such as a sum or a maximum.
+
+    The value recorded at a checkpoint n covers the steps from the checkpoint before it up to n - 1.
+    """
+
+    empty: float
+    update: Callable[[Node], Node]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The shape of a simulation, without its numbers. Instances of a family share one.
+
+    Its leaves are `state`, `number` and `draws` (each with an offset into its array), and `column`,
+    a value of the schedule's table.
+    """
+
+    state: tuple[Node, ...]
+    update: tuple[Node, ...]
+    outputs: tuple[Node, ...]  # recorded at each checkpoint
+    restarts: tuple[tuple[int, float], ...]  # the slots that each checkpoint resets, and to what
+    columns: int
+    source: str | None
+    draws: int
+
+    @property
+    def slots(self) -> int:
+        return sum(node.size for node in self.state)
+
+    @functools.cached_property
+    def opaque(self) -> bool:
+        return any(node.op == "opaque" for node in graph.order(self.update + self.outputs))
+
+    @functools.cached_property
+    def length(self) -> int:
+        """About how many instructions the kernel has as straight-line code."""
+        return _work(self.update, loops=False) + _work(self.outputs, loops=False)
+
+    @functools.cached_property
+    def cost(self) -> int:
+        """About how many arithmetic operations one path-step takes."""
+        return _work(self.update, loops=True)
+
+
+def _work(roots: tuple[Node, ...], loops: bool) -> int:
+    work, rows = 1, {}
+    for node in graph.order(roots):
+        rows[node] = max((rows[arg] for arg in node.args), default=1) if node.varies & ROW else 1
+        if node.op == "sampled_row" or (node.op == "every_row" and loops):
+            rows[node] = node.args[0].size if node.args else node.data
+        general_power = node.op == "pow" and (node.args[1].literal or 0.1) % 0.5
+        weight = 20 if node.op in COSTLY or general_power else node.op not in ("const", "number", "index")
+        work += rows[node] * weight * (node.args[0].size if node.op in ("matvec", "sum") else node.size)
+    return work
+
+
+@dataclass(frozen=True)
+class Program:
+    """A kernel with the numbers of one experiment."""
+
+    system: System
+    kernel: Kernel
+    numbers: Array
+    schedule: tuple[Sequence, ...]
+    first: Array  # the state at n = 1
+    slots: Mapping[str, slice]
+    outputs: tuple[str, ...]
+
+    def table(self, start: int, stop: int) -> Array:
+        """The columns for n = start..stop."""
+        n = np.arange(start, stop + 1.0)
+        table = np.empty((len(n), len(self.schedule)))
+        for i, column in enumerate(self.schedule):
+            table[:, i] = column(n)
+        if not np.all((table >= 0) & (table < np.inf)):
+            self.system.check_schedules(n[:-1])
+        return table
+
+
+def lower(system: System, watch: Mapping[str, Node | Tally]) -> Program:
+    """Whatever is the same on all paths leaves the kernel, to be worked out once by NumPy."""
+    state, update, first = dict(system.state), dict(system.update), dict(system.first)
+    tallies = {f"tally of {name}": item for name, item in watch.items() if isinstance(item, Tally)}
+    for name, tally in tallies.items():
+        state[name] = graph.var(name)
+        update[name], first[name] = tally.update(state[name]), np.array([tally.empty])
+    outputs = [item if isinstance(item, Node) else state[f"tally of {name}"] for name, item in watch.items()]
+
+    offsets = np.cumsum([0, *(node.size for node in state.values())]).tolist()
+    slots = {name: slice(offsets[i], offsets[i + 1]) for i, name in enumerate(state)}
+    leaves = {node: graph.leaf("state", slots[name].start, node.size) for name, node in state.items()}
+    roots = [*(update[name] for name in state), *outputs]
+    fixed: list[Node] = []
+    scheduled: list[Node] = []
+    offset = 0
+    for node in _shared_by_paths(roots):
+        if node.varies:
+            leaves[node] = graph.leaf("column", len(scheduled), varies=STEP)
+            scheduled.append(node)
+        else:
+            leaves[node] = graph.leaf("number", offset, node.size, varies=0)
+            fixed.append(node)
+            offset += node.size
+
+    def replace(node: Node, args: list[Node]) -> Node:
+        return leaves.get(node) or (node if _is_shared(node) else graph.rebuild(node, args))
+
+    lowered = graph.rewrite(roots, replace)
+    kernel = Kernel(
+        state=tuple(leaves[node] for node in state.values()),
+        update=tuple(lowered[: len(state)]),
+        outputs=tuple(lowered[len(state) :]),
+        restarts=tuple((slots[name].start, tally.empty) for name, tally in tallies.items()),
+        columns=len(scheduled),
+        source=system.noise.source,
+        draws=system.noise.count,
+    )
+    return Program(
+        system,
+        kernel,
+        numbers=np.concatenate([np.empty(0), *(value[0] for value in evaluate(fixed, {}))]),
+        schedule=tuple(map(Sequence, scheduled)),
+        first=np.concatenate([first[name] for name in state]),
+        slots=slots,
+        outputs=tuple(watch),
+    )
+
+
+def _is_shared(node: Node) -> bool:
+    same_on_all_paths = node.varies == 0 or (node.varies == STEP and node.size == 1)
+    return same_on_all_paths and node.dtype == "f64" and node.op != "const"
+
+
+def _shared_by_paths(roots: list[Node]) -> list[Node]:
+    """The largest subexpressions that are the same on all paths."""
+    nodes, reached = graph.order(roots), set(roots)
+    for node in reversed(nodes):
+        if node in reached and not _is_shared(node):
+            reached.update(node.args)
+    return [node for node in nodes if node in reached and _is_shared(node)]

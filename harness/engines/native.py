@@ -1,0 +1,61 @@
+"""From LLVM code to a function that Python can call, on this machine's processor."""
+
+import ctypes
+import functools
+import threading
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from harness.engines.cache import cached
+
+_lock = threading.Lock()
+
+
+@functools.cache
+def _processor() -> tuple[str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def register() -> int:
+    """The doubles in one vector register."""
+    features = _processor()[1].split(",")
+    return 8 if "+avx512f" in features else 4 if "+avx2" in features else 2
+
+
+def _machine() -> Any:
+    name, features = _processor()
+    return llvm.Target.from_default_triple().create_target_machine(name, features, opt=2, jit=True)
+
+
+def _compile(source: str) -> bytes:
+    module = llvm.parse_assembly(source)
+    module.verify()
+    return _machine().emit_object(module)
+
+
+class Function:
+    """A compiled function of arrays and 64-bit integers. A call releases the interpreter's lock."""
+
+    def __init__(self, source: str, name: str) -> None:
+        with _lock:
+            code = cached(f"{llvmlite.__version__} {_processor()} {source}", lambda: _compile(source))
+            self._owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+            self._owner.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._owner.finalize_object()
+            self._call = ctypes.CFUNCTYPE(None)(self._owner.get_function_address(name))
+
+    def __call__(self, *args: np.ndarray | int) -> None:
+        self._call(*(ctypes.c_void_p(a.ctypes.data) if isinstance(a, np.ndarray) else ctypes.c_uint64(a) for a in args))
+
+
+def aligned(*shape: int, dtype: Any = float) -> np.ndarray:
+    """An empty array that starts on a cache line."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,91 @@
+"""The raw random numbers, as a graph that each engine prints.
+
+Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011) maps the counter (path, block) and the seed to four
+words. A step's numbers come from blocks that its n fixes, so no split of the work can change them.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.engines.elementary import fma, polynomial, series
+from harness.model import graph
+from harness.model.graph import Node, apply, const
+
+INPUTS = ("path", "block_low", "block_high", "key_low", "key_high")
+
+
+def philox(counter: Sequence[Node], key: Sequence[Node]) -> tuple[Node, Node, Node, Node]:
+    a, b, c, d = counter
+    for i in range(10):
+        first, second = key[0] + i * 0x9E3779B9 % 2**32, key[1] + i * 0xBB67AE85 % 2**32
+        a, b, c, d = (
+            apply("xor", apply("mulhi", c, 0xCD9E8D57), apply("xor", b, first)),
+            c * 0xCD9E8D57,
+            apply("xor", apply("mulhi", a, 0xD2511F53), apply("xor", d, second)),
+            a * 0xD2511F53,
+        )
+    return a, b, c, d
+
+
+def _cast(value: Node, dtype: str) -> Node:
+    return apply("cast", value, data=dtype)
+
+
+def _normal_pair(first: Node, second: Node) -> tuple[Node, Node]:
+    """Box and Muller's pair, in float32. The largest possible value is 6.66."""
+    u = fma(_cast(apply("shr", first, 1), "f32"), 2.0**-31, 2.0**-32)
+    shifted = apply("bitcast", u, data="i32") + (0x3F800000 - 0x3F3504F3)
+    exponent = _cast(apply("shr", shifted, 23) - 127, "f32")
+    m = apply("bitcast", apply("mask", shifted, 2**23 - 1) + 0x3F3504F3, data="f32")
+    s = (m - 1) / (m + 1)
+    log = s * polynomial(s * s, series(lambda k: -4 / (2 * k + 1), 4, 0, 0.02944))
+    radius = apply("sqrt", fma(exponent, -2 * math.log(2), log))
+    half = _cast(second, "f32") * (math.pi * 2.0**-32)  # half of the angle
+    q, top = half * half, (math.pi / 2) ** 2
+    sine = half * polynomial(q, series(lambda k: (-1) ** k / math.factorial(2 * k + 1), 5, 0, top))
+    cosine = polynomial(q, series(lambda k: (-1) ** k / math.factorial(2 * k), 5, 0, top))
+    twice = (radius + radius) * sine
+    return fma(-twice, sine, radius), twice * cosine
+
+
+@functools.cache
+def block(source: str) -> tuple[Node, ...]:
+    """The numbers of one block, in terms of the `INPUTS`."""
+    path, low, high, *key = (graph.leaf("input", name, dtype="word") for name in INPUTS)
+    words = [_cast(word, "i32") for word in philox([path, low, high, const(0, "word")], key)]
+    if source == "normal":
+        return (*_normal_pair(*words[:2]), *_normal_pair(*words[2:]))
+    if source == "coarse":
+        return tuple(fma(_cast(word, "f64"), 2.0**-31, 2.0**-32) for word in words)
+    return tuple(
+        fma(_cast(high, "f64"), 2.0**-31, fma(_cast(apply("shr", low, 11), "f64"), 2.0**-52, 2.0**-53))
+        for high, low in (words[:2], words[2:])
+    )
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Where a step's numbers lie: step n reads `count` of them from place (n - 1)·stride."""
+
+    source: str
+    count: int
+
+    @property
+    def per_block(self) -> int:
+        return len(block(self.source))
+
+    @property
+    def dtype(self) -> str:
+        return block(self.source)[0].dtype
+
+    @property
+    def stride(self) -> int:
+        """Steps share a block or take whole blocks, so that registers can hold what a step needs."""
+        return self.count if self.per_block % self.count == 0 else self.count + -self.count % self.per_block
+
+    def blocks(self, start: int, stop: int) -> tuple[int, int, int]:
+        """For steps start..stop - 1: the first block, how many, and the numbers to skip in the first."""
+        first, skip = divmod((start - 1) * self.stride, self.per_block)
+        return first, -(-(skip + (stop - start) * self.stride) // self.per_block), skip

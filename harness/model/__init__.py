@@ -1,0 +1,1 @@
+"""What is run: formulas, losses, noise, schedules, update rules and assumptions."""

@@ -1,0 +1,318 @@
+"""An experiment, read and checked: its state, one step as a graph, and its metrics."""
+
+import ast
+import dataclasses
+import functools
+import numbers as abstract
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from harness.model import formula, graph, minimizer
+from harness.model.arrays import evaluate
+from harness.model.domain import Domain
+from harness.model.errors import InputError, unknown
+from harness.model.experiment import Experiment, numbers
+from harness.model.formula import reading
+from harness.model.graph import PATH, N, Node
+from harness.model.loss import FormulaLoss, Loss, coordinates, coordinates_named
+from harness.model.noise import as_argument, draws, read_noise
+from harness.model.operations import Array
+from harness.model.rules import RULES, Rule
+from harness.model.sequences import Sequence
+
+MAX_DIMENSION = 100_000
+METRICS = ("grad_sq", "grad_norm", "gap", "dist_sq")
+RESERVED = {"x", "n", "g", "step", "grad", "pi", "project", "sampled_loss", "g_sq", "g_sq_sum", *METRICS}
+
+
+class System:
+    """`state` names the variables, `first` holds their values at n = 1 and `update` those after step n."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        for key in ("loss", "step"):
+            if getattr(experiment, key) is None:
+                raise InputError(f"'{key}' is missing: give it as a key or as --{key}")
+        self.let = _read_let(experiment.let)
+        self.start, self._stated = _read_points(experiment)
+        self.x = graph.var("x", len(self.start))
+        self.loss = _read_loss(experiment, self.x, self.let)
+        with reading("domain", experiment.domain):
+            self.domain = Domain.read(_text(experiment.domain or "none"), self.let)
+        if experiment.start is None:
+            self.start = self.domain.nearest(self.start)[0]
+        method = experiment.method or (None if experiment.rule else "sgd")
+        noise = experiment.noise or ("minibatch(1)" if self.loss.rows else "gaussian(1)")
+        self.experiment = dataclasses.replace(experiment, start=self.start, method=method, noise=noise)
+        self._check_points()
+        self._read_rule()
+        # A variable is a vector if its update is one, which can make others vectors in turn.
+        while sizes := self._build_step():
+            self.state |= {name: graph.var(name, size) for name, size in sizes.items()}
+        self._add_iterate()
+        self.first = self._first_values()
+        self._check_schedules()
+
+    def _check_points(self) -> None:
+        if not self.domain.holds(self.start):
+            raise InputError("start lies outside the domain")
+        if not (np.isfinite(self.loss.values(self.start)).all() & np.isfinite(self.loss.gradients(self.start)).all()):
+            raise InputError("the loss or its gradient is undefined at the start; choose another start")
+        if self._stated is not None:
+            minimizer.verify(self.loss, self.domain, self._stated)
+
+    def _read_rule(self) -> None:
+        experiment = self.experiment
+        if experiment.rule and experiment.method:
+            raise InputError("give either method or [rule], not both")
+        self.coefficients: dict[str, Node] = {}
+        if experiment.rule:
+            self.rule = _own_rule(experiment.rule)
+        else:
+            with reading("method", experiment.method):
+                signatures = {name: rule.parameters for name, rule in RULES.items()}
+                name, given = formula.call(_text(experiment.method), signatures, "method")
+                for key, tree in given.items():
+                    self.coefficients[key] = as_argument(key, formula.build(tree, {**self.let, "n": N}))
+            self.rule = RULES[name]
+        with reading("rule", "state"):
+            scope = {**self.let, **coordinates(self.x)}
+            self._starts = {name: formula.read(_text(text), scope) for name, text in self.rule.state.items()}
+        for name in self._starts.keys() & RESERVED:
+            raise InputError(f"'{name}' cannot name a rule's state; choose another name")
+        for name, value in _table("initial", experiment.initial).items():
+            if name not in self._starts:
+                raise InputError(f"[initial] sets '{name}', and the rule's state is {list(self._starts)}")
+            self._starts[name] = graph.param(name, numbers(f"[initial] {name}", value))
+        self.state = {"x": self.x} | {name: graph.var(name, v.size) for name, v in self._starts.items()}
+
+    def _build_step(self) -> dict[str, int]:
+        """Build one step. Return the variables that turned out longer than they were taken to be."""
+        # A built-in rule sees only its own names, so that none of the user's can clash with them.
+        scope: dict[str, Any] = {**(self.let if self.experiment.rule else {}), **self.coefficients, "n": N}
+        with reading("query", self.rule.query):
+            self.query = graph.spread(formula.read(self.rule.query, {**scope, **self.state}), self.x.size)
+        with reading("noise", self.experiment.noise):
+            names = {**self.let, **coordinates(self.query), "n": N}
+            self.noise = read_noise(_text(self.experiment.noise), names, self.x.size)
+            if self.noise.batch and not self.loss.rows:
+                raise InputError("a minibatch needs a loss over data")
+        batch = None
+        if self.noise.batch:
+            batch = graph.apply("floor", abs(draws(self.noise.batch)) * graph.param("rows", self.loss.rows))
+        self.sampled_gradient = self.loss.gradient(self.query, batch) + self.noise.added
+        earlier, g_sq = graph.var("g_sq_sum"), graph.norm_sq(self.sampled_gradient)
+        adaptive = {
+            "gap": lambda: self._gap(self.x),
+            "sampled_loss": lambda: self.loss.value(self.query, batch),
+            "g_sq": g_sq,
+            "g_sq_sum": earlier + g_sq,
+        }
+        self.step = self._read_step({**self.let, **adaptive, "n": N})
+        own = {name: self.state[name] for name in ("x", *self._starts)}
+        scope |= {**adaptive, "step": self.step, "g": self.sampled_gradient}
+        self.update = self.rule.step(own, scope, self.domain.project)
+        if earlier in graph.order(self.update.values()):
+            self.state["g_sq_sum"], self.update["g_sq_sum"] = earlier, earlier + g_sq
+        longer = {name: new.size for name, new in self.update.items() if new.size > self.state[name].size}
+        if "x" in longer:
+            raise InputError(f"the update gives x {longer['x']} coordinates, and it has {self.x.size}")
+        self.update = {name: graph.spread(v, max(v.size, self.state[name].size)) for name, v in self.update.items()}
+        return longer
+
+    def _read_step(self, scope: formula.Scope) -> Node:
+        step = self.experiment.step
+        if callable(step):
+            return graph.shaped("call", [N], 1, step)
+        with reading("step", step):
+            node = formula.read(_text(step), scope)
+            if node.size > 1:
+                raise InputError("a step is one number, not a vector")
+        return as_argument("step", node)
+
+    def _add_iterate(self) -> None:
+        with reading("iterate", self.experiment.iterate):
+            name, _ = formula.call(_text(self.experiment.iterate), {"last": {}, "average": {}}, "iterate")
+        self.iterate = self.x
+        if name == "average":
+            self.iterate = self.state["the average"] = graph.var("the average", self.x.size)
+            self._starts["the average"] = self.x
+            self.update["the average"] = self.iterate + (self.update["x"] - self.iterate) * (1 / (N + 1))
+
+    def _first_values(self) -> dict[str, Array]:
+        values = self.at_rest(self.start)
+        if not all(np.isfinite(value).all() for value in values.values()):
+            raise InputError("the rule's state is undefined at the start")
+        return values
+
+    def at_rest(self, point: Array) -> dict[str, Array]:
+        """The state of a run that starts at this point."""
+        starts = [self._starts.get(name, self.x if name == "x" else graph.ZERO) for name in self.state]
+        values = evaluate([graph.spread(s, v.size) for s, v in zip(starts, self.state.values(), strict=True)], {self.x: point})
+        return {name: value[0] for name, value in zip(self.state, values, strict=True)}
+
+    @property
+    def positions(self) -> list[str]:
+        """The variables that are points of the space, like x, and feed back into the step."""
+        own = [name for name in self.rule.state if self.x in graph.order([self._starts[name]])]
+        return ["x", *(name for name in own if self.state[name].size == self.x.size)]
+
+    def _check_schedules(self) -> None:
+        n = np.unique(np.r_[1:257, np.floor(2 ** np.arange(8, 16.1, 0.25))])
+        self.check_schedules(n[n <= (self.experiment.to if _is_number(self.experiment.to) else np.inf)])
+
+    def check_schedules(self, n: Array) -> None:
+        """Refuse a step or coefficient that is undefined or out of range at one of these n."""
+        checks = [("step", self.schedule, lambda v: v >= 0, "0 or more")]
+        for key, node in self.noise.parameters.items():
+            checks.append((f"the noise's {key}", Sequence(node), lambda v: v > 0, "positive"))
+        for key, node in self.coefficients.items():
+            if node.size == 1:
+                checks.append((f"the method's {key}", Sequence(node), np.isfinite, "defined"))
+        for name, sequence, allowed, wanted in checks:
+            values = np.ones(0) if sequence is None else sequence(n)
+            for i in np.flatnonzero(~(np.isfinite(values) & allowed(values)))[:1]:
+                found = f"{values[i]:.3g}" if np.isfinite(values[i]) else "undefined"
+                raise InputError(f"{name} is {found} at n = {n[i]:.0f}; it must be {wanted} for every n from 1")
+
+    @functools.cached_property
+    def schedule(self) -> Sequence | None:
+        """The step, unless it is adaptive."""
+        return None if self.step.varies & PATH else Sequence(self.step)
+
+    @property
+    def momentum(self) -> Sequence | None:
+        node = self.coefficients.get(self.rule.momentum or "")
+        return Sequence(node) if node and node.size == 1 else None
+
+    @functools.cached_property
+    def _solved(self) -> tuple[Array, bool] | None:
+        if self._stated is not None:
+            return self._stated, True
+        return minimizer.solve(self.loss, self.domain, self.start)
+
+    @property
+    def minimizer(self) -> Array:
+        if self._solved is None:
+            raise InputError("it needs the minimiser, which cannot be found for certain here; give minimizer")
+        return self._solved[0]
+
+    @property
+    def known_minimizer(self) -> Array | None:
+        """The minimiser, if it was stated or a formula has needed it."""
+        solved = self.__dict__.get("_solved")
+        return solved[0] if solved else self._stated
+
+    def _gap(self, point: Node) -> Node:
+        return self.loss.value(point) - graph.param("least", self.loss.values(self.minimizer)[0])
+
+    def _dist_sq(self) -> Node:
+        if self._solved and not self._solved[1]:
+            raise InputError("the loss has several minimisers; give minimizer to say which one is meant")
+        return graph.norm_sq(self.iterate - graph.param("minimizer", self.minimizer))
+
+    def metric(self, text: str) -> Node:
+        """A scalar formula of the state at step n. `grad`, `gap` and `dist_sq` refer to the iterate."""
+        grad_sq = graph.norm_sq(grad := self.loss.gradient(self.iterate))
+        names = {"grad": grad, "grad_sq": grad_sq, "grad_norm": graph.apply("sqrt", grad_sq)}
+        lazy = {"gap": lambda: self._gap(self.iterate), "dist_sq": self._dist_sq}
+        scope = {**self._in_n(), **self.state, **coordinates(self.iterate), **names, **lazy}
+        with reading("metric", text):
+            node = formula.read(text, scope)
+            if node.size > 1:
+                raise InputError("this is a vector; take its norm(...)")
+            if not node.varies & PATH:
+                raise InputError("this does not depend on the run")
+        return node
+
+    def sequence(self, text: str) -> Sequence:
+        """A rate or a bound: a formula in n, which may use the step."""
+        node = formula.read(text, self._in_n())
+        if node.size > 1:
+            raise InputError("this is a vector, and one number is needed")
+        return Sequence(node)
+
+    def _in_n(self) -> dict[str, Any]:
+        return {**self.let, "n": N, **({"step": self.step} if self.schedule else {})}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, abstract.Real) and not isinstance(value, bool)
+
+
+def _text(value: Any) -> str:
+    if not (isinstance(value, str) or _is_number(value)):
+        raise InputError("this must be a formula in quotes")
+    return str(value)
+
+
+def _table(key: str, value: Any) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{key} must be a table of names and values")
+    return value
+
+
+def _read_let(let: Any) -> dict[str, Node]:
+    nodes: dict[str, Node] = {}
+    for name, value in _table("let", let).items():
+        if name in RESERVED or name in formula.FUNCTIONS or coordinates_named(name):
+            raise InputError(f"[let] '{name}' would hide the built-in {name}; choose another name")
+        with reading(f"[let] {name} =", value):
+            if not isinstance(formula.parse(name), ast.Name):
+                raise InputError("this name cannot be used in a formula")
+            if isinstance(value, str):
+                value = formula.fixed(formula.read(value, nodes))
+        nodes[name] = graph.param(name, numbers(f"[let] {name}", value, 2))
+    return nodes
+
+
+def _read_points(experiment: Experiment) -> tuple[Array, Array | None]:
+    """The start and the stated minimiser. A single number stands for all coordinates."""
+    start = getattr(experiment.loss, "start", None) if experiment.start is None else experiment.start
+    given = {
+        key: numbers(key, value)
+        for key, value in (("start", start), ("minimizer", experiment.minimizer))
+        if value is not None
+    }
+    with reading("loss", experiment.loss):
+        named = coordinates_named(experiment.loss) if isinstance(experiment.loss, str) else 0
+    if callable(experiment.loss) and not given:
+        raise InputError("a Python function as the loss needs start, which sets the dimension")
+    lengths = [len(point) for point in given.values() if point.ndim]
+    if isinstance(experiment.loss, str) and experiment.data is not None:
+        lengths.append(np.shape(numbers("data", experiment.data, 2))[-1] - 1)
+    whole = isinstance(experiment.loss, str) and re.search(r"\bx\b", experiment.loss)
+    dimension = max(named, lengths[0] if lengths and (whole or not named) else 1)
+    if dimension > MAX_DIMENSION:
+        raise InputError(f"the dimension may be {MAX_DIMENSION:,} at most")
+    for key, point in given.items():
+        if point.ndim and len(point) != dimension:
+            raise InputError(f"{key} has {len(point)} coordinates, and the loss has {dimension}")
+    points = {key: np.broadcast_to(point, dimension).copy() for key, point in given.items()}
+    return points.get("start", np.ones(dimension)), points.get("minimizer")
+
+
+def _read_loss(experiment: Experiment, x: Node, let: formula.Scope) -> Loss:
+    if callable(experiment.loss):
+        from harness.model.torch_loss import TorchLoss
+
+        return TorchLoss(experiment.loss, x, experiment.data)
+    data = None if experiment.data is None else numbers("data", experiment.data, 2)
+    if data is not None and (data.ndim != 2 or data.shape[1] < 2):
+        raise InputError("data must be rows of two or more numbers: the features a, then the target b")
+    with reading("loss", experiment.loss):
+        return FormulaLoss(_text(experiment.loss), x, let, data)
+
+
+def _own_rule(rule: Any) -> Rule:
+    if isinstance(rule, Rule):
+        return rule
+    for key in _table("rule", rule).keys() - {"state", "query", "update"}:
+        raise unknown("key of [rule]", key, ["state", "query", "update"])
+    update = rule.get("update")
+    update = [update] if isinstance(update, str) else update
+    if not isinstance(update, list | tuple) or not all(isinstance(line, str) for line in update):
+        raise InputError('[rule] needs update, a list of assignments such as ["x = x - step*g"]')
+    return Rule(update, _table("[rule] state", rule.get("state", {})), str(rule.get("query", "x")))

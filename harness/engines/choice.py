@@ -76,7 +76,7 @@ def _cpu_on(executor: Executor, workers: int, patience: int) -> Engine:
     def span(job: Job, paths: int) -> float:
         return patience * 1e9 / (job.program.kernel.cost * max(paths, 64))
 
-    return Engine("cpu", cpu.run, executor, piece, span, paths=512, budget=2**32, together=4)
+    return Engine("cpu", cpu.run, executor, piece, span, paths=512, budget=2**32, memory=2**27, together=4)
 
 
 @functools.cache
@@ -89,7 +89,7 @@ def _gpu(executor: Executor | None) -> Engine:
     def span(job: Job, paths: int) -> float:
         return 1e12 / (job.program.kernel.cost * max(paths, 1 << 16))
 
-    return Engine("gpu", gpu.run, executor, lambda _: 1 << 18, span, paths=4096, budget=2**38, together=32)
+    return Engine("gpu", gpu.run, executor, lambda _: 1 << 18, span, paths=4096, budget=2**36, memory=2**30, together=32)
 
 
 @functools.cache
@@ -110,4 +110,4 @@ def _torch(device: str, executor: Executor | None) -> Engine:
         return min(work / (cost * paths), 256, 1e6 / kernel.slots)
 
     run = functools.partial(tensors.run, device)
-    return Engine("torch", run, executor, piece, span, paths=512, budget=2**28, together=1)
+    return Engine("torch", run, executor, piece, span, paths=512, budget=2**26, memory=2**30, together=1)

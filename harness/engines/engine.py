@@ -24,6 +24,7 @@ class Engine:
     span: Callable[[Job, int], float]  # how many steps those paths take in a fraction of a second
     paths: int  # of a check's first look
     budget: int  # path-steps for one check, unless the user sets another
+    memory: int  # bytes of state and records for one check
     together: int  # checks that run side by side
 
     def advance(self, jobs: Sequence[Job], progress: Callable[[int], None] = lambda _: None) -> list[Outcome]:

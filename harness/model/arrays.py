@@ -71,7 +71,6 @@ def evaluate(roots: Sequence[Node], inputs: Mapping[Node, Any]) -> list[Array]:
     }
     paths = max((len(value) for value in values.values()), default=1)
     with np.errstate(all="ignore"):
-        for node in graph.order(roots):
-            if node not in values:
-                values[node] = arrays.compute(node, [values[arg] for arg in node.args])
+        for node in graph.order(roots, known=values):
+            values[node] = arrays.compute(node, [values[arg] for arg in node.args])
     return [np.broadcast_to(values[root][:, 0], (paths, root.size)) for root in roots]

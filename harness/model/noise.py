@@ -6,7 +6,8 @@ import numpy as np
 
 from harness.model import calculus, formula, graph
 from harness.model.errors import InputError
-from harness.model.graph import PATH, N, Node
+from harness.model.graph import PATH, N, Node, apply
+from harness.model.sequences import Asymptote, Sequence
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ class Noise:
     variance: Node = graph.ZERO  # of each coordinate of `added`; negative where it is infinite
     largest: Node = graph.ZERO  # the size of the largest of n values of `added`
     parameters: dict[str, Node] = field(default_factory=dict)
+    growth: float = 0  # the largest of n draws is about n to this power
+    unbounded: bool = False
+
+    @property
+    def heavy(self) -> bool:
+        return self.growth > 0.01
 
 
 def draws(count: int) -> Node:
@@ -100,13 +107,16 @@ def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
     scale = values[scale_name]
     raw = {word: graph.leaf("draws", i * dimension, dimension) for i, word in enumerate("uw")}
     names = {**values, **raw, "n": N}
+    largest = formula.read(law.largest, names)
     return Noise(
         law.source,
         law.words * dimension,
         added=scale * formula.read(law.draw, names),
         variance=calculus.squared(scale) * formula.read(law.variance, names),
-        largest=abs(scale) * formula.read(law.largest, names),
+        largest=abs(scale) * largest,
         parameters={key: values[key] for key in shape},
+        growth=max(Asymptote.of(Sequence(largest if scale.varies & PATH else apply("sqrt", graph.norm_sq(scale)) * largest)).power, 0),
+        unbounded=law.largest != "1",
     )
 
 

@@ -24,6 +24,7 @@ from harness.model.rules import RULES, Rule
 from harness.model.sequences import Sequence
 
 MAX_DIMENSION = 100_000
+AVERAGE = "the average"  # with a space, so that no formula can name it
 METRICS = ("grad_sq", "grad_norm", "gap", "dist_sq")
 RESERVED = {"x", "n", "g", "step", "grad", "pi", "project", "sampled_loss", "g_sq", "g_sq_sum", *METRICS}
 
@@ -48,11 +49,12 @@ class System:
         self.experiment = dataclasses.replace(experiment, start=self.start, method=method, noise=noise)
         self._check_points()
         self._read_rule()
+        self._read_iterate()
         # A variable is a vector if its update is one, which can make others vectors in turn.
         while sizes := self._build_step():
             self.state |= {name: graph.var(name, size) for name, size in sizes.items()}
-        self._add_iterate()
         self.first = self._first_values()
+        self.n_range = self._read_range()
         self._check_schedules()
 
     def _check_points(self) -> None:
@@ -90,10 +92,9 @@ class System:
 
     def _build_step(self) -> dict[str, int]:
         """Build one step. Return the variables that turned out longer than they were taken to be."""
-        # A built-in rule sees only its own names, so that none of the user's can clash with them.
-        scope: dict[str, Any] = {**(self.let if self.experiment.rule else {}), **self.coefficients, "n": N}
         with reading("query", self.rule.query):
-            self.query = graph.spread(formula.read(self.rule.query, {**scope, **self.state}), self.x.size)
+            query = formula.read(self.rule.query, {**self._rule_names(), **self.state})
+            self.query = graph.spread(query, self.x.size)
         with reading("noise", self.experiment.noise):
             names = {**self.let, **coordinates(self.query), "n": N}
             self.noise = read_noise(_text(self.experiment.noise), names, self.x.size)
@@ -102,25 +103,37 @@ class System:
         batch = None
         if self.noise.batch:
             batch = graph.apply("floor", abs(draws(self.noise.batch)) * graph.param("rows", self.loss.rows))
-        self.sampled_gradient = self.loss.gradient(self.query, batch) + self.noise.added
-        earlier, g_sq = graph.var("g_sq_sum"), graph.norm_sq(self.sampled_gradient)
+        self.step, self.update = self.step_with(self.noise.added, batch)
+        if "g_sq_sum" in self.update:
+            self.state["g_sq_sum"] = graph.var("g_sq_sum")
+        if self.update["x"].size > self.x.size:
+            raise InputError(f"the update gives x {self.update['x'].size} coordinates, and it has {self.x.size}")
+        return {name: new.size for name, new in self.update.items() if new.size > self.state[name].size}
+
+    def _rule_names(self) -> dict[str, Any]:
+        # A built-in rule sees only its own names, so that none of the user's can clash with them.
+        return {**(self.let if self.experiment.rule else {}), **self.coefficients, "n": N}
+
+    def step_with(self, noise: Node, batch: Node | None = None) -> tuple[Node, dict[str, Node]]:
+        """The step size and the next state, when this noise is added to the gradient over these rows."""
+        g = self.loss.gradient(self.query, batch) + noise
+        earlier, g_sq = graph.var("g_sq_sum"), graph.norm_sq(g)
         adaptive = {
             "gap": lambda: self._gap(self.x),
             "sampled_loss": lambda: self.loss.value(self.query, batch),
             "g_sq": g_sq,
             "g_sq_sum": earlier + g_sq,
         }
-        self.step = self._read_step({**self.let, **adaptive, "n": N})
-        own = {name: self.state[name] for name in ("x", *self._starts)}
-        scope |= {**adaptive, "step": self.step, "g": self.sampled_gradient}
-        self.update = self.rule.step(own, scope, self.domain.project)
-        if earlier in graph.order(self.update.values()):
-            self.state["g_sq_sum"], self.update["g_sq_sum"] = earlier, earlier + g_sq
-        longer = {name: new.size for name, new in self.update.items() if new.size > self.state[name].size}
-        if "x" in longer:
-            raise InputError(f"the update gives x {longer['x']} coordinates, and it has {self.x.size}")
-        self.update = {name: graph.spread(v, max(v.size, self.state[name].size)) for name, v in self.update.items()}
-        return longer
+        step = self._read_step({**self.let, **adaptive, "n": N})
+        own = {name: self.state[name] for name in ("x", *self.rule.state)}
+        names = {**self._rule_names(), **adaptive, "step": step, "g": g}
+        update = self.rule.step(own, names, self.domain.project)
+        update = {name: graph.spread(new, max(new.size, own[name].size)) for name, new in update.items()}
+        if earlier in graph.order(update.values()):
+            update["g_sq_sum"] = earlier + g_sq
+        if self.iterate is not self.x:
+            update[AVERAGE] = self.iterate + (update["x"] - self.iterate) * (1 / (N + 1))
+        return step, update
 
     def _read_step(self, scope: formula.Scope) -> Node:
         step = self.experiment.step
@@ -132,36 +145,36 @@ class System:
                 raise InputError("a step is one number, not a vector")
         return as_argument("step", node)
 
-    def _add_iterate(self) -> None:
+    def _read_iterate(self) -> None:
         with reading("iterate", self.experiment.iterate):
             name, _ = formula.call(_text(self.experiment.iterate), {"last": {}, "average": {}}, "iterate")
         self.iterate = self.x
         if name == "average":
-            self.iterate = self.state["the average"] = graph.var("the average", self.x.size)
-            self._starts["the average"] = self.x
-            self.update["the average"] = self.iterate + (self.update["x"] - self.iterate) * (1 / (N + 1))
+            self.iterate = self.state[AVERAGE] = graph.var(AVERAGE, self.x.size)
+            self._starts[AVERAGE] = self.x
 
     def _first_values(self) -> dict[str, Array]:
-        values = self.at_rest(self.start)
-        if not all(np.isfinite(value).all() for value in values.values()):
+        starts = {"x": self.x, **self._starts}
+        roots = [graph.spread(starts.get(name, graph.ZERO), v.size) for name, v in self.state.items()]
+        values = evaluate(roots, {self.x: self.start})
+        if not all(np.isfinite(value).all() for value in values):
             raise InputError("the rule's state is undefined at the start")
-        return values
-
-    def at_rest(self, point: Array) -> dict[str, Array]:
-        """The state of a run that starts at this point."""
-        starts = [self._starts.get(name, self.x if name == "x" else graph.ZERO) for name in self.state]
-        values = evaluate([graph.spread(s, v.size) for s, v in zip(starts, self.state.values(), strict=True)], {self.x: point})
         return {name: value[0] for name, value in zip(self.state, values, strict=True)}
 
     @property
-    def positions(self) -> list[str]:
-        """The variables that are points of the space, like x, and feed back into the step."""
-        own = [name for name in self.rule.state if self.x in graph.order([self._starts[name]])]
+    def points(self) -> list[str]:
+        """The variables that are points of the space, like x."""
+        own = [name for name, start in self._starts.items() if self.x in graph.order([start])]
         return ["x", *(name for name in own if self.state[name].size == self.x.size)]
+
+    @property
+    def positions(self) -> list[str]:
+        """The points that feed back into the step."""
+        return [name for name in self.points if name != AVERAGE]
 
     def _check_schedules(self) -> None:
         n = np.unique(np.r_[1:257, np.floor(2 ** np.arange(8, 16.1, 0.25))])
-        self.check_schedules(n[n <= (self.experiment.to if _is_number(self.experiment.to) else np.inf)])
+        self.check_schedules(n[n < (self.n_range[1] or np.inf)])
 
     def check_schedules(self, n: Array) -> None:
         """Refuse a step or coefficient that is undefined or out of range at one of these n."""
@@ -233,6 +246,21 @@ class System:
         if node.size > 1:
             raise InputError("this is a vector, and one number is needed")
         return Sequence(node)
+
+    def number(self, key: str, text: Any) -> float:
+        with reading(key, text):
+            node = formula.read(_text(text), self.let)
+            if node.size > 1 or not np.isfinite(value := formula.fixed(node)):
+                raise InputError("this must be one number")
+        return value
+
+    def _read_range(self) -> tuple[int, int | None]:
+        """The first and the last n that a bound speaks of."""
+        given = {"from": self.experiment.from_, "to": self.experiment.to}
+        first, last = (None if text is None else self.number(key, text) for key, text in given.items())
+        if any(n is not None and (n % 1 or not 1 <= n <= 2**40) for n in (first, last)) or (first or 1) > (last or np.inf):
+            raise InputError("from and to are whole numbers from 1 to 2^40, with from no larger than to")
+        return int(first or 1), int(last) if last else None
 
     def _in_n(self) -> dict[str, Any]:
         return {**self.let, "n": N, **({"step": self.step} if self.schedule else {})}

@@ -1,0 +1,1 @@
+"""The kinds of claim, and the loop that decides them."""

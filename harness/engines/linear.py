@@ -1,0 +1,145 @@
+"""A system with linear dynamics as matrices, read off its graph by probing."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from harness.model import calculus, graph
+from harness.model.arrays import evaluate
+from harness.model.graph import PATH, STEP, N, Node
+from harness.model.minimizer import HUGE, hessian
+from harness.model.operations import Array
+from harness.model.system import System
+
+# State variables at most. Noise that depends on the state needs matrices of the square of that size.
+MOST_STATE = {False: 64, True: 12}
+
+
+class NotLinear(Exception):
+    """The message says why the moments have no recursion of their own."""
+
+
+class Linear:
+    """z' = A_n z + B_n ξ, where z is the state less its value at the minimiser, followed by a 1.
+
+    A quadratic in z is a vector of coefficients over the `pairs` (a, b) with a ≤ b.
+    """
+
+    def __init__(self, system: System, metric: Node) -> None:
+        self.system, self._variables = system, list(system.state.values())
+        self._noise = graph.var("the noise", system.x.size)
+        self._update = system.step_with(self._noise)[1]
+        self.size = sum(variable.size for variable in self._variables) + 1
+        self.multiplicative = bool(system.noise.batch or system.noise.variance.varies & PATH)
+        self._check(metric)
+        self.pairs = np.triu_indices(self.size)
+        curvature = hessian(system.loss)
+        assert curvature is not None
+        center = system.known_minimizer
+        if center is None:
+            center = system.start - np.linalg.lstsq(curvature, system.loss.gradients(system.start)[0])[0]
+        resting = {name: np.zeros(variable.size) for name, variable in system.state.items()}
+        self._center = self._flat(resting | dict.fromkeys(system.points, center))
+        self.first = np.append(self._flat(system.first) - self._center, 1.0)
+        self.metric = self._quadratic(lambda states: evaluate([metric], self._inputs(states))[0])[0]
+        # A nudge in a direction where the loss is flat stays for ever, and matters to nothing.
+        values, vectors = np.linalg.eigh(curvature)
+        curved = vectors[:, abs(values) > 1e-13 * abs(values).max()]
+        self._nudges = np.array([self._flat(resting | dict.fromkeys(system.positions, v)) for v in curved.T])
+
+    def _check(self, metric: Node) -> None:
+        system, variables = self.system, self._variables
+        roots = [system.loss.gradient(system.x), *self._update.values()]
+        if any(calculus.degree(root, [*variables, self._noise]) > 1 for root in roots):
+            raise NotLinear("it needs a quadratic loss, a linear rule and no projection")
+        if calculus.degree(metric, variables) > 2 or metric.varies & STEP:
+            raise NotLinear("it needs a metric that is a quadratic in the state")
+        if calculus.degree(system.noise.variance, variables) > 2:
+            raise NotLinear("it needs a noise variance that is a quadratic in x")
+        if system.noise.batch and calculus.degree(system.update["x"], [*variables]) > 1:
+            raise NotLinear("it needs a quadratic loss on every row")
+        if "cumsum" in (used := graph.operations(roots + [system.noise.variance], STEP)) or "call" in used:
+            raise NotLinear("it needs schedules in closed form")
+        if system.noise.batch and system.query.varies & STEP:
+            raise NotLinear("with minibatches it needs a query point that does not depend on n")
+        if self.size - 1 > (most := MOST_STATE[self.multiplicative]):
+            raise NotLinear(f"with this noise it takes {most} state variables at most")
+        self.smooth = not used & {"floor", "sin", "cos", "eq"}
+        inputs = {**self._inputs(self._flat(system.first)[None] + 1), N: 2.0 ** np.arange(37)}
+        if np.any(evaluate([system.noise.variance], inputs)[0] < 0):
+            raise NotLinear("it needs noise of finite variance")
+
+    def _flat(self, state: dict[str, Array]) -> Array:
+        return np.concatenate([state[name] for name in self.system.state])
+
+    def _inputs(self, states: Array) -> dict[Node, Array]:
+        edges = np.cumsum([variable.size for variable in self._variables])[:-1]
+        return dict(zip(self._variables, np.split(states, edges, axis=1), strict=True))
+
+    def _on_grid(self, roots: list[Node], n: Array, states: Array, noise: Array) -> Array:
+        """The roots side by side, as an array (n, probe, value)."""
+        inputs = self._inputs(np.tile(states, (len(n), 1)))
+        inputs |= {self._noise: np.tile(noise, (len(n), 1)), N: np.repeat(n, len(states))}
+        return np.concatenate(evaluate(roots, inputs), axis=1).reshape(len(n), len(states), -1)
+
+    def _quadratic(self, function: Callable[[Array], Array]) -> Array:
+        """The coefficients (..., pair) of a quadratic function from states (probe, state) to (probe, ...)."""
+        unit = np.eye(self.size - 1)
+        a, b = np.triu_indices(len(unit))
+        probes = [HUGE * (unit[a] + unit[b] * (a < b)[:, None]), self._center + unit, self._center - unit]
+        values = function(np.vstack([*probes, self._center]))
+        far, ahead, behind, middle = np.split(values, np.cumsum([len(probe) for probe in probes]))
+        far = far / HUGE**2
+        squares = far[a == b]
+        terms = np.zeros((self.size, self.size, *values.shape[1:]))
+        terms[a, b] = far - squares[a] - squares[b]
+        terms[a[a == b], a[a == b]] = squares
+        terms[:-1, -1], terms[-1, -1] = (ahead - behind) / 2, middle[0]
+        # At the minimiser these should vanish, and rounding would leave a floor under the curve.
+        scale, reach = abs(squares).max(0), 1 + abs(self._center).max()
+        terms[:-1, -1] *= abs(terms[:-1, -1]) > 1e-14 * scale * reach**2
+        terms[-1, -1] *= abs(terms[-1, -1]) > 1e-26 * scale * reach**2
+        return np.moveaxis(terms[self.pairs], 0, -1)
+
+    def step(self, n: Array) -> tuple[Array, Array]:
+        """A_n and B_n, each with n as its first axis."""
+        count, d = self.size - 1, self._noise.size
+        states = np.vstack([HUGE * np.eye(count), self._center, np.zeros((d, count))])
+        noise = np.vstack([np.zeros((self.size, d)), HUGE * np.eye(d)])
+        values = self._on_grid([self._update[name] for name in self.system.state], n, states, noise)
+        drift = values[:, count] - self._center
+        values[:, count] = HUGE * drift * (abs(drift) > 4e-16 * abs(self._center))
+        both = np.zeros((len(n), self.size, self.size + d))
+        both[:, :count], both[:, count, count] = values.swapaxes(1, 2) / HUGE, 1
+        return both[..., : self.size], both[..., self.size :]
+
+    def variance(self, n: Array) -> Array:
+        """Of each coordinate of noise that does not depend on the state: (n, coordinate)."""
+        return evaluate([graph.spread(self.system.noise.variance, self._noise.size)], {N: n})[0]
+
+    def covariance(self, n: Array) -> Array:
+        """Of the noise, as quadratics in z: (n or 1, coordinate, coordinate, pair)."""
+        system, d = self.system, self._noise.size
+        n = n if system.noise.variance.varies & STEP else n[:1]
+
+        def of_law(states: Array) -> Array:
+            roots = [graph.spread(system.noise.variance, d)]
+            return self._on_grid(roots, n, states, np.zeros((len(states), d))).swapaxes(0, 1)[..., None] * np.eye(d)
+
+        def of_rows(states: Array) -> Array:
+            row, rows = graph.var("a row"), system.loss.rows
+            result = np.empty((len(states), 1, d, d))
+            for i, state in enumerate(states):
+                inputs = {**self._inputs(state[None]), row: np.arange(rows)}
+                gradients = evaluate([system.loss.gradient(system.query, row)], inputs)[0]
+                centred = gradients - gradients.mean(0)
+                result[i, 0] = centred.T @ centred / (rows * system.noise.batch)
+            return result
+
+        return self._quadratic(of_rows if system.noise.batch else of_law)
+
+    def contraction(self, product: Array) -> float:
+        """The most that a product of A's leaves, in x, of a nudge of length 1."""
+        if not len(self._nudges) or not np.isfinite(product).all():
+            return 1.0
+        return float(np.linalg.norm(product[: self._noise.size, :-1] @ self._nudges.T, 2))

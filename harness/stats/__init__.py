@@ -1,0 +1,1 @@
+"""From arrays to estimates and intervals. Nothing here knows of optimisers."""

@@ -40,7 +40,10 @@ class Bound:
             return early
         if not np.all(points.bound.log(2.0 ** np.arange(6, 17)) > -np.inf):
             raise InputError(f"the bound {self.bound} is not positive for every n; give the last n as 'to'")
-        rate = yield from Rate(self.metric, "O", self.bound).judge(trial, 1 / 2)
+        long = points.run if trial.linear else trial.run({}, points.run.checkpoints)
+        rate = yield from Rate(self.metric, "O", self.bound).judge(trial, long, 3 / 4)
+        if long.paths >= points.run.paths and long.steps >= points.run.steps:
+            points.run = long
         found = yield from points.judge(max(rate.steps, early.steps), 1)
         if found.verdict is Verdict.REFUTED or rate.verdict is Verdict.SUPPORTED:
             return found
@@ -58,7 +61,7 @@ class _Pointwise:
         every = SHORTEST if trial.linear else 128 if trial.noisy else 1 << 16
         stop = last or (min(trial.horizon, 1 << 24) if self.bound.stepwise else trial.horizon)
         n = grid(stop, 16, every)
-        self.run = trial.run({}, np.union1d(grid(first, 4), n[n >= first]))
+        self.run = trial.run({}, np.union1d(n, [first]))
 
     def judge(self, steps: int, share: float) -> Work[Result]:
         run, trial = self.run, self.trial

@@ -66,7 +66,7 @@ class _Judge:
         return self._result(found, verdict, reason, span, slope)
 
     def _survival(self, paths: int) -> Work[_Survival]:
-        """Go on until hardly any path is left, or half of the remaining budget is spent."""
+        """Go on until well after the paths have become few, or until half of the remaining budget is spent."""
         trial, program = self.trial, self.program
         allowed, batch = (trial.budget - trial.spent) / 2, max(64, trial.engine.memory // (64 * len(program.first)))
         n, cost, overflowed = grid(trial.horizon, 8, 64), 0, 0
@@ -80,12 +80,15 @@ class _Judge:
                 metric, tau = done.records[0]
                 left = tau == np.inf
                 hits += np.bincount(np.searchsorted(n, tau[~left], side="right"), minlength=len(n))
-                enough = not first and (cost + left.sum() * job.stop > allowed * share or (trial.noisy and left.sum() < 4 * share))
-                if enough or job.stop >= stop or not left.any():
+                if not first and cost + left.sum() * job.stop > allowed * share:
+                    stop = job.stop
+                if not first and trial.noisy and left.sum() < 4 * LEAST_SURVIVORS * share:
+                    stop = min(stop, 16 * job.stop)
+                if job.stop >= stop or not left.any():
                     break
                 job = Job(program, job.seed, job.ids[left], done.state[:, left], job.stop, 2 * job.stop, np.array([2 * job.stop]))
             overflowed += int(np.sum(~np.isfinite(metric[left])))
-            stop = stop if first else min(stop, job.stop * (1 if left.any() else 8))
+            stop = stop if first or left.any() else min(stop, 8 * job.stop)
         return _Survival(n[n <= stop], paths - np.cumsum(hits)[n <= stop], paths, overflowed, cost)
 
     def _decide(self, found: _Survival, final: bool) -> Work[tuple[Verdict, str, tuple[int, int], Exponent | None]]:
@@ -117,7 +120,7 @@ class _Judge:
 
     def _by_trend(self, found: _Survival, log_rate: Array, clock: Array, deep: bool) -> Work[tuple[Verdict, str, tuple[int, int], Exponent | None]]:
         n, alive, settings = found.n, found.alive, self.settings
-        last = n[alive >= (max(LEAST_SURVIVORS, found.paths**0.45) if self.trial.noisy else 1)][-1]
+        last = n[alive >= (max(LEAST_SURVIVORS, found.paths**0.5) if self.trial.noisy else 1)][-1]
         factor = min(8, np.sqrt(last / 4))
         at = np.searchsorted(n, last / factor ** np.arange(2, -1, -1))
         if factor < 2 or not np.all(np.diff(clock[at]) > 0):
@@ -131,7 +134,7 @@ class _Judge:
             if obstacle := (yield from self._obstacle(n[at[1]])):
                 return Verdict.INCONCLUSIVE, f"{measured} so far, but {obstacle}", span, slope
             return Verdict.REFUTED, f"{measured}, and so falls more slowly than {self.claim.rate}", span, slope
-        if deep and alive[at[1]] <= found.paths / 2 and trend.stays_bounded(settings.margin, settings.z_support):
+        if deep and alive[at[1]] <= found.paths / 2 and trend.ends_bounded(settings.margin, settings.z_support):
             return Verdict.SUPPORTED, f"{measured}, which agrees with O({self.claim.rate})", span, slope
         return Verdict.INCONCLUSIVE, f"{measured}, too near the rate for this many paths; raise --budget", span, slope
 

@@ -32,8 +32,9 @@ class Rate:
     rate: str
     expectation = True
 
-    def judge(self, trial: Trial, share: float = 1) -> Work[Result]:
-        return (yield from _Judge(self, trial, share).judge())
+    def judge(self, trial: Trial, run: Run | None = None, share: float = 1) -> Work[Result]:
+        """On this fresh run, if one is given, and within this share of the budget."""
+        return (yield from _Judge(self, trial, share).judge(run))
 
 
 def read_rate(trial: Trial, text: str) -> Sequence:
@@ -54,12 +55,15 @@ class _Judge:
         # +1 for an upper bound, -1 for a lower one.
         self.sides = {"O": [1], "Omega": [-1], "Theta": [1, -1]}[claim.order]
 
-    def judge(self) -> Work[Result]:
+    def _new_run(self) -> Run:
         trial = self.trial
         # Averaging over every step is nearly free, unless the metric needs a pass over the data or a call.
         dear = graph.operations([trial.metric], graph.PATH) & {"mean_rows", "opaque"}
         watch = {} if dear else {"sum": Tally(0, lambda total: total + trial.metric)}
-        run = trial.run(watch, lambda horizon: grid(self._reach(horizon), 16 if dear or not trial.noisy else 4))
+        return trial.run(watch, lambda horizon: grid(self._reach(horizon), 16 if dear or not trial.noisy else 4))
+
+    def judge(self, run: Run | None) -> Work[Result]:
+        trial, run = self.trial, run or self._new_run()
         settling = yield from settle(trial, run, self.rate)
         if settling.collapsed:
             run = self._fine_run(settling)

@@ -127,13 +127,9 @@ class Linear:
             return self._on_grid(roots, n, states, np.zeros((len(states), d))).swapaxes(0, 1)[..., None] * np.eye(d)
 
         def of_rows(states: Array) -> Array:
-            row, rows = graph.var("a row"), system.loss.rows
             result = np.empty((len(states), 1, d, d))
-            for i, state in enumerate(states):
-                inputs = {**self._inputs(state[None]), row: np.arange(rows)}
-                gradients = evaluate([system.loss.gradient(system.query, row)], inputs)[0]
-                centred = gradients - gradients.mean(0)
-                result[i, 0] = centred.T @ centred / (rows * system.noise.batch)
+            for i, point in enumerate(evaluate([system.query], self._inputs(states))[0]):
+                result[i, 0] = np.cov(system.row_gradients(point[None])[0].T, bias=True) / system.noise.batch
             return result
 
         return self._quadratic(of_rows if system.noise.batch else of_law)

@@ -78,7 +78,8 @@ class Noise:
 
     @property
     def heavy(self) -> bool:
-        return self.growth > 0.01
+        """Whether it lacks a fifth moment, so that single draws can shape a whole run."""
+        return self.growth > 0.2
 
 
 def draws(count: int) -> Node:

@@ -33,7 +33,7 @@ class Sequence:
 
     def __call__(self, n: Any) -> Array:
         n = np.asarray(n, dtype=float)
-        values = self._at(n, logs=False)[0]
+        values = self._at(n, logs=False).reshape(n.shape)
         lost = ~np.isfinite(values) | (values == 0)
         if lost.any():
             sign, log = self._at(n[lost], logs=True)

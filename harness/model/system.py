@@ -247,6 +247,19 @@ class System:
             raise InputError("this is a vector, and one number is needed")
         return Sequence(node)
 
+    def row_gradients(self, points: Array) -> Array:
+        """The gradient of each data row at each point: (point, row, coordinate)."""
+        row, rows = graph.var("a row"), self.loss.rows
+        inputs = {self.x: np.repeat(points, rows, axis=0), row: np.tile(np.arange(rows), len(points))}
+        return evaluate([self.loss.gradient(self.x, row)], inputs)[0].reshape(len(points), rows, -1)
+
+    def noise_variance(self, points: Array, n: float) -> Array:
+        """E|sampled gradient - gradient|^2 at each point, at step n."""
+        if self.noise.batch:
+            return self.row_gradients(points).var(axis=1).sum(-1) / self.noise.batch
+        each = evaluate([graph.spread(self.noise.variance, self.x.size)], {self.query: points, N: n})[0]
+        return np.where(each < 0, np.inf, each).sum(-1)
+
     def number(self, key: str, text: Any) -> float:
         with reading(key, text):
             node = formula.read(_text(text), self.let)

@@ -45,7 +45,11 @@ class Trend:
     def stays_bounded(self, margin: float, z: float) -> bool:
         """It rises by less than the margin, and is not about to start."""
         most_bend = margin if self.slope.high(z) < -margin else 2 * margin
-        return self.slope.high(z) < margin and self.limit.high(z) < 2 * margin and self.bend.high(z) < most_bend
+        return self.ends_bounded(margin, z) and self.bend.high(z) < most_bend
+
+    def ends_bounded(self, margin: float, z: float) -> bool:
+        """The same, for a curve that is known to flatten on the way to its final slope."""
+        return self.slope.high(z) < margin and self.limit.high(z) < 2 * margin
 
     def creeps(self, margin: float, z: float) -> bool:
         """It rises by little, but without fading, as a logarithm does."""

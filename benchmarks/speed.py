@@ -1,0 +1,110 @@
+"""ratecheck beside JAX, eager torch and NumPy, in millions of path-steps a second.
+
+    python benchmarks/speed.py [--device cuda] [WORD ...]
+
+Compiling is not timed. ratecheck's time includes its schedule table and every copy to and from the device.
+All must agree on the mean after the same steps, or the command fails.
+"""
+
+import argparse
+import os
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import peers
+from cases import CASES, UNTUNED, Case
+
+from harness import Experiment
+from harness.engines.choice import simulator
+from harness.engines.jobs import Job
+from harness.engines.lowering import Tally, lower
+from harness.model.system import System
+
+PATHS = (500, 100_000)
+
+
+def ours(keys: dict, metric: str | None, paths: int, engine: str, threads: int | None = None) -> peers.Peer:
+    system = System(Experiment(**keys))
+    watched = system.metric(metric or "x1")
+    program = lower(system, {"sum": Tally(0, lambda total: total + watched) if metric else watched})
+    chosen = simulator(engine, program.kernel, threads)
+
+    def run(calls: int) -> np.ndarray:
+        stop = calls * peers.STEPS + 1
+        return chosen.advance([Job.fresh(program, 1, np.arange(paths), stop, np.array([stop]))])[0].records[0, 0]
+
+    return run
+
+
+def noise_alone(case: Case) -> dict:
+    """A random walk that draws the same random numbers as the case."""
+    law = "spikes(0.5)" if case.batch else case.noise
+    return {"loss": "0", "start": [0] * (case.batch or case.d), "noise": law, "step": 1}
+
+
+def speed(run: Callable[[int], np.ndarray], paths: int, seconds: float) -> tuple[float, np.ndarray]:
+    """The speed of a run that lasts about this long, and the sums after one call."""
+    sums, calls = run(1), 1
+    while True:
+        began = time.perf_counter()
+        run(calls)
+        took = time.perf_counter() - began
+        if took > seconds / 2:
+            return paths * calls * peers.STEPS / took / 1e6, sums
+        calls = int(calls * min(30, seconds / took)) + 1
+
+
+def agree(first: np.ndarray, second: np.ndarray) -> bool:
+    error = np.sqrt((first.var() + second.var()) / len(first))
+    return abs(first.mean() - second.mean()) <= 5 * error + 1e-9 * abs(first.mean())
+
+
+def measure(case: Case, paths: int, device: str, variants: list[peers.Peer]) -> dict[str, float]:
+    engine = "cpu" if device == "cpu" else "gpu"
+    fastest = max(variants, key=lambda variant: speed(variant, paths, 0.05)[0])
+    runs = {
+        "ratecheck": ours(case.keys(), case.metric, paths, engine),
+        "JAX": fastest,
+        "torch engine": ours(case.keys(), case.metric, paths, "torch"),
+        "torch": peers.torch_peer(case, paths, device),
+        **({"NumPy": peers.numpy_peer(case, paths)} if device == "cpu" else {}),
+    }
+    found = {name: speed(run, paths, 0.4) for name, run in runs.items()}
+    for name, (_, sums) in found.items():
+        if not agree(found["ratecheck"][1], sums):
+            raise SystemExit(f"{case.name}: {name} has the mean {sums.mean()}, not {found['ratecheck'][1].mean()}")
+    limit = speed(ours(noise_alone(case), None, paths, engine), paths, 0.4)[0]
+    return {name: rate for name, (rate, _) in found.items()} | {"limit": limit}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("words", nargs="*", help="run only the cases whose names have one of these")
+    args = parser.parse_args()
+    os.environ.update(JAX_PLATFORMS=args.device, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    cases = [case for case in CASES + UNTUNED if not args.words or any(word in case.name for word in args.words)]
+    work = [(case, paths, args.device) for case in cases for paths in PATHS]
+    with ThreadPoolExecutor(4) as pool:  # all of JAX's compiling ends before any timing starts
+        variants = list(pool.map(lambda item: peers.jax_peers(*item), work))
+    print("| Case | d | Paths | ratecheck | JAX | Ratio | Of the noise limit | torch engine | torch | NumPy |")
+    print("| --- |" + " ---: |" * 9)
+    ratios: dict[str, list[float]] = {}
+    for (case, paths, device), compiled in zip(work, variants, strict=True):
+        rate = measure(case, paths, device, compiled)
+        for name, ratio in ((f"over JAX, {paths:,} paths", rate["ratecheck"] / rate["JAX"]), ("over JAX", rate["ratecheck"] / rate["JAX"]), ("torch engine over torch", rate["torch engine"] / rate["torch"])):
+            ratios.setdefault(name, []).append(ratio)
+        shown = {name: f"{value:,.0f}" if value >= 10 else f"{value:.1f}" for name, value in rate.items()}
+        cells = [case.name + " *" * (case in UNTUNED), case.d, f"{paths:,}", shown["ratecheck"], shown["JAX"]]
+        cells += [f"{rate['ratecheck'] / rate['JAX']:.1f}", f"{rate['ratecheck'] / rate['limit']:.0%}"]
+        cells += [shown["torch engine"], shown["torch"], shown.get("NumPy", "")]
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    for name, values in sorted(ratios.items()):
+        print(f"{name}: geometric mean {statistics.geometric_mean(values):.2f}, least {min(values):.2f}")
+
+
+if __name__ == "__main__":
+    main()

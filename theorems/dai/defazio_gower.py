@@ -1,0 +1,52 @@
+"""Theorem 1 of the slides, after Defazio and Gower: momentum in its averaging form loses no log factor.
+
+It fails as the slides print it, in two small ways. The weight c_(t+1) = 1/(t + 1) throws x_0 away, where
+the slides' own proof uses 1/(t + 2); and D must be the domain's diameter, where Assumption 1.1 makes it a
+radius. Both may be slips in transcribing the original, which is not checked here.
+"""
+
+from typing import Any
+
+from hypothesis import strategies as st
+
+from harness import Case, Counterexample, Experiment, ForAll, Theorem, Tight, assumptions, families
+from theorems.dai import A_1_1, SOURCE, a_1_1, box
+
+# With the factorial power k^[r] = gamma(k + r)/gamma(k).
+CLAIM = "E[gap] <= sqrt(2)*D*G * gamma(n + 1/2)/gamma(n + 1)"
+STEP = "D/(sqrt(2)*G) * gamma(n - 1/2)/gamma(n)"
+
+
+def method(D: float, G: float, c: str = "1/(n + 1)") -> dict[str, Any]:
+    return {"method": f"iterate_averaging({c})", "step": STEP, "let": {"D": D, "G": G}}
+
+
+@st.composite
+def instances(draw: st.DrawFn) -> Case:
+    problem = draw(families.nonsmooth())
+    D, G = problem.diameter, problem.gradient_bound
+    return Case(CLAIM, problem.experiment(**method(D, G), to=2**14), [*a_1_1(D, G), assumptions.diameter(D)])
+
+
+kink = Experiment(loss="abs(x - 0.01)", domain="box(0, 1)", start=0, minimizer=0.01, noise="none", **method(1, 1, c="1/n"))
+
+theorem = Theorem(
+    id="defazio-gower",
+    source=f"{SOURCE}, Theorem 1",
+    statement="Under Assumption 1.1, iterate averaging with c_(t+1) = 1/(t + 1) and η_t = D/(√2 G (t + ½)^[½]) "
+    "has E f(x_t) - f* ≤ √2 D G/(t + 3/2)^[½] for every t ≥ 0.",
+    assumes=A_1_1,
+    printed=Counterexample(
+        "|x - 0.01| on [0, 1]: the first step lands on 1, with a gap of 0.99 against 0.94.",
+        [Case(CLAIM, kink, a_1_1(D=1, G=1))],
+    ),
+    corrected=ForAll("With c_(t+1) = 1/(t + 2), and D the diameter.", [instances()]),
+    tight=Tight(
+        "The largest of 100 coordinates on a box.",
+        [Case(CLAIM, box(100, centred=False, **method(1, 1)), [*a_1_1(D=1, G=1), assumptions.diameter(1)])],
+    ),
+    false_variant=Counterexample(
+        "The corrected weights, with D still the radius.",
+        [Case(CLAIM, box(100, centred=True, **method(1, 1)), a_1_1(D=1, G=1))],
+    ),
+)

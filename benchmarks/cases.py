@@ -17,7 +17,9 @@ class Case:
     name: str
     d: int
     loss: str
-    gradient: Callable[..., Any]  # of (library, x, arrays), and over data of the rows' features and targets too
+    gradient: Callable[
+        ..., Any
+    ]  # of (library, x, arrays), and over data of the rows' features and targets too
     noise: str = "gaussian(1)"
     method: str = "msgd(0.9)"
     domain: str | None = None
@@ -34,7 +36,13 @@ class Case:
 
     def keys(self) -> dict[str, Any]:
         let = {name: array for name, array in self.arrays.items() if name != "data"}
-        keys = {"loss": self.loss, "noise": self.noise, "method": self.method, "domain": self.domain, "let": let}
+        keys = {
+            "loss": self.loss,
+            "noise": self.noise,
+            "method": self.method,
+            "domain": self.domain,
+            "let": let,
+        }
         return {**keys, "start": [0.1] * self.d, "step": "0.02/sqrt(n)", "data": self.arrays.get("data")}
 
 
@@ -60,7 +68,9 @@ def logistic(xp: Any, x: Any, arrays: Any, a: Any, b: Any) -> Any:
 
 def rosenbrock(xp: Any, x: Any, arrays: Any) -> Any:
     first, second = x[1] - x[0] ** 2, x[2] - x[1] ** 2
-    return xp.stack([-4 * x[0] * first + 2 * (x[0] - 1), 2 * first - 4 * x[1] * second + 2 * (x[1] - 1), 2 * second])
+    return xp.stack(
+        [-4 * x[0] * first + 2 * (x[0] - 1), 2 * first - 4 * x[1] * second + 2 * (x[1] - 1), 2 * second]
+    )
 
 
 def softmax(xp: Any, x: Any, arrays: Any) -> Any:
@@ -77,13 +87,62 @@ CASES = [
     *(quadratic(d) for d in (1, 3, 8, 16, 32)),
     quadratic(8, "quadratic, Adam", method="adam"),
     Case("one well", 1, "x^2 + 3*sin(x)^2", lambda xp, x, _: 2 * x + 3 * xp.sin(2 * x)),
-    Case("many wells, uniform", 8, "sum(x^2/10 + sin(x)^2)", lambda xp, x, _: x / 5 + xp.sin(2 * x), "uniform(2)"),
-    Case("robust, Student t", 3, "sum(x^2/(1 + x^2))", lambda xp, x, _: 2 * x / (1 + x**2) ** 2, "student_t(6, 1)"),
-    Case("flat, Pareto", 1, FLAT, lambda xp, x, _: xp.where(abs(x) <= 1, x**3, 3 * x - 2 * xp.sign(x)), "pareto(6, 1)"),
-    Case("l1 on a ball, Rademacher", 16, "sum(abs(x - 0.2))", lambda xp, x, _: xp.sign(x - 0.2), "rademacher(1)", "sgd", "ball(0.75)"),
-    Case("l2 on a box, spikes", 3, "norm(x - 1)^2/2", lambda xp, x, _: x - 1, "spikes(0.1, 3)", "sgd", "box(-0.5, 0.5)"),
-    Case("least squares, batch 1", 16, "(dot(a, x) - b)^2/2", least_squares, "minibatch(1)", "sgd", arrays=rows(16)),
-    Case("logistic, batch 4", 8, "log(1 + exp(-b*dot(a, x))) + 0.05*norm(x)^2", logistic, "minibatch(4)", arrays=rows(8)),
+    Case(
+        "many wells, uniform",
+        8,
+        "sum(x^2/10 + sin(x)^2)",
+        lambda xp, x, _: x / 5 + xp.sin(2 * x),
+        "uniform(2)",
+    ),
+    Case(
+        "robust, Student t",
+        3,
+        "sum(x^2/(1 + x^2))",
+        lambda xp, x, _: 2 * x / (1 + x**2) ** 2,
+        "student_t(6, 1)",
+    ),
+    Case(
+        "flat, Pareto",
+        1,
+        FLAT,
+        lambda xp, x, _: xp.where(abs(x) <= 1, x**3, 3 * x - 2 * xp.sign(x)),
+        "pareto(6, 1)",
+    ),
+    Case(
+        "l1 on a ball, Rademacher",
+        16,
+        "sum(abs(x - 0.2))",
+        lambda xp, x, _: xp.sign(x - 0.2),
+        "rademacher(1)",
+        "sgd",
+        "ball(0.75)",
+    ),
+    Case(
+        "l2 on a box, spikes",
+        3,
+        "norm(x - 1)^2/2",
+        lambda xp, x, _: x - 1,
+        "spikes(0.1, 3)",
+        "sgd",
+        "box(-0.5, 0.5)",
+    ),
+    Case(
+        "least squares, batch 1",
+        16,
+        "(dot(a, x) - b)^2/2",
+        least_squares,
+        "minibatch(1)",
+        "sgd",
+        arrays=rows(16),
+    ),
+    Case(
+        "logistic, batch 4",
+        8,
+        "log(1 + exp(-b*dot(a, x))) + 0.05*norm(x)^2",
+        logistic,
+        "minibatch(4)",
+        arrays=rows(8),
+    ),
 ]
 # The kernels were not tuned on these.
 UNTUNED = [

@@ -1,6 +1,6 @@
 """The same simulations in JAX, in batched eager torch and in NumPy: float64 state and float32 normals.
 
-A peer is a function that takes `calls` times STEPS steps from the start, and returns each path's sum.
+A peer is a function that takes so many steps from the start, a multiple of `steps_per_call`, and returns each path's sum.
 """
 
 import functools
@@ -13,8 +13,12 @@ from typing import Any
 import numpy as np
 from cases import Case
 
-STEPS = 128
 Peer = Callable[[int], np.ndarray]
+
+
+def steps_per_call(paths: int, device: str) -> int:
+    """Enough to hide the cost of a call, and few enough for the slowest peer."""
+    return 16 if device == "cpu" and paths > 10_000 else 256
 
 
 def noise(case: Case, xp: Any, normal: Callable[[], Any], uniform: Callable[..., Any]) -> Any:
@@ -32,7 +36,9 @@ def noise(case: Case, xp: Any, normal: Callable[[], Any], uniform: Callable[...,
     return 3 * xp.sign(u) * (abs(u) < 0.1) if law == "spikes" else abs(u) * 256
 
 
-def advance(case: Case, xp: Any, arrays: dict[str, Any], state: tuple[Any, ...], n: Any, drawn: Any) -> tuple[Any, ...]:
+def advance(
+    case: Case, xp: Any, arrays: dict[str, Any], state: tuple[Any, ...], n: Any, drawn: Any
+) -> tuple[Any, ...]:
     """One step. Over data, what is drawn is row numbers."""
     x, m, v, total = state
     if case.batch:
@@ -51,23 +57,34 @@ def advance(case: Case, xp: Any, arrays: dict[str, Any], state: tuple[Any, ...],
         m = 0.9 * m + step * g
         x = x - m
     if case.domain:
-        x = x.clip(-0.5, 0.5) if "box" in case.domain else x * (0.75 / xp.sqrt((x * x).sum(0)).clip(0.75, None))
+        x = (
+            x.clip(-0.5, 0.5)
+            if "box" in case.domain
+            else x * (0.75 / xp.sqrt((x * x).sum(0)).clip(0.75, None))
+        )
     return x, m, v, total
 
 
-def _setup(case: Case, paths: int, convert: Callable[[np.ndarray], Any]) -> tuple[dict[str, Any], tuple[Any, ...]]:
+def _setup(
+    case: Case, paths: int, convert: Callable[[np.ndarray], Any]
+) -> tuple[dict[str, Any], tuple[Any, ...]]:
     arrays = {**case.arrays, **({"columns": case.arrays["data"].T.copy()} if case.batch else {})}
     x, unused = np.full((case.d, paths), 0.1), np.zeros(())
-    state = (x, unused if case.method == "sgd" else 0 * x, 0 * x if case.method == "adam" else unused, np.zeros(paths))
+    state = (
+        x,
+        unused if case.method == "sgd" else 0 * x,
+        0 * x if case.method == "adam" else unused,
+        np.zeros(paths),
+    )
     return {name: convert(array) for name, array in arrays.items()}, tuple(map(convert, state))
 
 
 def _eager(case: Case, paths: int, xp: Any, convert: Any, normal: Any, uniform: Any, whole: Any) -> Peer:
     arrays, first = _setup(case, paths, convert)
 
-    def run(calls: int) -> np.ndarray:
+    def run(count: int) -> np.ndarray:
         state = first
-        for n in range(1, calls * STEPS + 1):
+        for n in range(1, count + 1):
             drawn = noise(case, xp, normal, uniform)
             state = advance(case, xp, arrays, state, n, whole(drawn) if case.batch else drawn)
         return state[3] if xp is np else state[3].cpu().numpy()
@@ -110,6 +127,7 @@ def jax_peers(case: Case, paths: int, device: str) -> list[Peer]:
 
     jax.config.update("jax_enable_x64", True)
     arrays, first = _setup(case, paths, jnp.asarray)
+    length = steps_per_call(paths, device)
 
     def draw(key: Any, *leading: int) -> Any:
         shape = (*leading, case.batch or case.d, paths)
@@ -117,7 +135,9 @@ def jax_peers(case: Case, paths: int, device: str) -> list[Peer]:
             case,
             jnp,
             lambda: jax.random.normal(key, shape, jnp.float32),
-            lambda bits, i=0: jax.random.uniform(jax.random.fold_in(key, 1) if i else key, shape, f"float{bits}", -1, 1),
+            lambda bits, i=0: jax.random.uniform(
+                jax.random.fold_in(key, 1) if i else key, shape, f"float{bits}", -1, 1
+            ),
         )
         return drawn.astype(jnp.int32) if case.batch else drawn
 
@@ -127,26 +147,32 @@ def jax_peers(case: Case, paths: int, device: str) -> list[Peer]:
 
         def many(state: Any, n: Any) -> tuple[Any, None]:
             inputs = n * 1.0, draw(jax.random.fold_in(key, n[0]), bulk)
-            return jax.lax.scan(lambda s, given: (advance(case, jnp, arrays, s, *given), None), state, inputs, unroll=unroll)
+            return jax.lax.scan(
+                lambda s, given: (advance(case, jnp, arrays, s, *given), None), state, inputs, unroll=unroll
+            )
 
-        n = done + jnp.arange(1, STEPS + 1)
-        return (jax.lax.scan(many, state, n.reshape(-1, bulk)) if bulk else jax.lax.scan(one, state, n, unroll=unroll))[0]
+        n = done + jnp.arange(1, length + 1)
+        return (
+            jax.lax.scan(many, state, n.reshape(-1, bulk))
+            if bulk
+            else jax.lax.scan(one, state, n, unroll=unroll)
+        )[0]
 
     def build(generator: str, bulk: int, unroll: int) -> Peer:
         key = jax.random.key(1, impl=generator)
         compiled = jax.jit(functools.partial(steps, bulk, unroll)).lower(key, first, 0).compile()
 
-        def run(calls: int) -> np.ndarray:
+        def run(count: int) -> np.ndarray:
             state = first
-            for call in range(calls):
-                state = compiled(key, state, call * STEPS)
+            for done in range(0, count, length):
+                state = compiled(key, state, done)
             return np.asarray(state[3])
 
         return run
 
     if device == "cpu":
-        variants = list(itertools.product(("threefry2x32", "rbg"), (0, STEPS if paths < 10_000 else 2), [1]))
+        variants = list(itertools.product(("threefry2x32", "rbg"), (0, 64 if paths < 10_000 else 2), [1]))
     else:
-        variants = [("threefry2x32", 0, 4), ("threefry2x32", STEPS, 8), ("rbg", STEPS, 8), ("rbg", STEPS, 1)]
+        variants = [("threefry2x32", 0, 4), ("threefry2x32", 64, 8), ("rbg", 64, 8)]
     with ThreadPoolExecutor() as pool:
         return list(pool.map(build, *zip(*variants, strict=True)))

@@ -10,7 +10,6 @@ import argparse
 import os
 import statistics
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -32,9 +31,11 @@ def ours(keys: dict, metric: str | None, paths: int, engine: str, threads: int |
     program = lower(system, {"sum": Tally(0, lambda total: total + watched) if metric else watched})
     chosen = simulator(engine, program.kernel, threads)
 
-    def run(calls: int) -> np.ndarray:
-        stop = calls * peers.STEPS + 1
-        return chosen.advance([Job.fresh(program, 1, np.arange(paths), stop, np.array([stop]))])[0].records[0, 0]
+    def run(steps: int) -> np.ndarray:
+        stop = steps + 1
+        return chosen.advance([Job.fresh(program, 1, np.arange(paths), stop, np.array([stop]))])[0].records[
+            0, 0
+        ]
 
     return run
 
@@ -45,16 +46,16 @@ def noise_alone(case: Case) -> dict:
     return {"loss": "0", "start": [0] * (case.batch or case.d), "noise": law, "step": 1}
 
 
-def speed(run: Callable[[int], np.ndarray], paths: int, seconds: float) -> tuple[float, np.ndarray]:
-    """The speed of a run that lasts about this long, and the sums after one call."""
-    sums, calls = run(1), 1
+def speed(run: peers.Peer, paths: int, seconds: float = 0.4, unit: int = 256) -> tuple[float, np.ndarray]:
+    """The speed of a warm run that lasts about this long, and the sums after `unit` steps."""
+    sums, steps = run(unit), unit
     while True:
         began = time.perf_counter()
-        run(calls)
+        run(steps)
         took = time.perf_counter() - began
         if took > seconds / 2:
-            return paths * calls * peers.STEPS / took / 1e6, sums
-        calls = int(calls * min(30, seconds / took)) + 1
+            return paths * steps / took / 1e6, sums
+        steps = (int(steps * min(30, seconds / took)) // unit + 1) * unit
 
 
 def agree(first: np.ndarray, second: np.ndarray) -> bool:
@@ -63,8 +64,8 @@ def agree(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def measure(case: Case, paths: int, device: str, variants: list[peers.Peer]) -> dict[str, float]:
-    engine = "cpu" if device == "cpu" else "gpu"
-    fastest = max(variants, key=lambda variant: speed(variant, paths, 0.05)[0])
+    engine, unit = "cpu" if device == "cpu" else "gpu", peers.steps_per_call(paths, device)
+    fastest = max(variants, key=lambda variant: speed(variant, paths, 0.05, unit)[0])
     runs = {
         "ratecheck": ours(case.keys(), case.metric, paths, engine),
         "JAX": fastest,
@@ -72,30 +73,42 @@ def measure(case: Case, paths: int, device: str, variants: list[peers.Peer]) -> 
         "torch": peers.torch_peer(case, paths, device),
         **({"NumPy": peers.numpy_peer(case, paths)} if device == "cpu" else {}),
     }
-    found = {name: speed(run, paths, 0.4) for name, run in runs.items()}
+    found = {name: speed(run, paths, unit=unit) for name, run in runs.items()}
     for name, (_, sums) in found.items():
         if not agree(found["ratecheck"][1], sums):
-            raise SystemExit(f"{case.name}: {name} has the mean {sums.mean()}, not {found['ratecheck'][1].mean()}")
-    limit = speed(ours(noise_alone(case), None, paths, engine), paths, 0.4)[0]
+            raise SystemExit(
+                f"{case.name}: {name} has the mean {sums.mean()}, not {found['ratecheck'][1].mean()}"
+            )
+    limit = speed(ours(noise_alone(case), None, paths, engine), paths, unit=unit)[0]
     return {name: rate for name, (rate, _) in found.items()} | {"limit": limit}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("words", nargs="*", help="run only the cases whose names have one of these")
     args = parser.parse_args()
     os.environ.update(JAX_PLATFORMS=args.device, XLA_PYTHON_CLIENT_PREALLOCATE="false")
-    cases = [case for case in CASES + UNTUNED if not args.words or any(word in case.name for word in args.words)]
+    cases = [
+        case for case in CASES + UNTUNED if not args.words or any(word in case.name for word in args.words)
+    ]
     work = [(case, paths, args.device) for case in cases for paths in PATHS]
     with ThreadPoolExecutor(4) as pool:  # all of JAX's compiling ends before any timing starts
         variants = list(pool.map(lambda item: peers.jax_peers(*item), work))
-    print("| Case | d | Paths | ratecheck | JAX | Ratio | Of the noise limit | torch engine | torch | NumPy |")
+    print(
+        "| Case | d | Paths | ratecheck | JAX | Ratio | Of the noise limit | torch engine | torch | NumPy |"
+    )
     print("| --- |" + " ---: |" * 9)
     ratios: dict[str, list[float]] = {}
     for (case, paths, device), compiled in zip(work, variants, strict=True):
         rate = measure(case, paths, device, compiled)
-        for name, ratio in ((f"over JAX, {paths:,} paths", rate["ratecheck"] / rate["JAX"]), ("over JAX", rate["ratecheck"] / rate["JAX"]), ("torch engine over torch", rate["torch engine"] / rate["torch"])):
+        for name, ratio in (
+            (f"over JAX, {paths:,} paths", rate["ratecheck"] / rate["JAX"]),
+            ("over JAX", rate["ratecheck"] / rate["JAX"]),
+            ("torch engine over torch", rate["torch engine"] / rate["torch"]),
+        ):
             ratios.setdefault(name, []).append(ratio)
         shown = {name: f"{value:,.0f}" if value >= 10 else f"{value:.1f}" for name, value in rate.items()}
         cells = [case.name + " *" * (case in UNTUNED), case.d, f"{paths:,}", shown["ratecheck"], shown["JAX"]]

@@ -41,9 +41,17 @@ class AlmostSure:
 
     def judge(self, trial: Trial) -> Work[Result]:
         size = abs(trial.metric)
-        run = trial.run({"max": Tally(0, lambda top: apply("max", size, top)), "sum": Tally(0, lambda total: total + size)})
+        run = trial.run(
+            {
+                "max": Tally(0, lambda top: apply("max", size, top)),
+                "sum": Tally(0, lambda total: total + size),
+            }
+        )
         settling = yield from settle(trial, run)
-        look: tuple[int, int] | None = (trial.first_paths, min(settling.steps, 1 << 17 if settling.obstacle else settling.steps))
+        look: tuple[int, int] | None = (
+            trial.first_paths,
+            min(settling.steps, 1 << 17 if settling.obstacle else settling.steps),
+        )
         for _ in range(LOOKS):
             assert look
             yield from run.grow(*look)
@@ -56,7 +64,9 @@ class AlmostSure:
         seen = None if settling.collapsed else exponent(run, trial.settings)
         return run.result(verdict, reason, max(1, run.steps // 512), exponent=seen, closeness=closeness)
 
-    def _decide(self, trial: Trial, run: Run, settling: Settling) -> tuple[Verdict, str, bool | None, float | None]:
+    def _decide(
+        self, trial: Trial, run: Run, settling: Settling
+    ) -> tuple[Verdict, str, bool | None, float | None]:
         """The verdict, its reason, whether a longer run helps (None: nothing does), and the closeness."""
         if settling.obstacle:
             return Verdict.INCONCLUSIVE, settling.obstacle, None, None
@@ -64,7 +74,12 @@ class AlmostSure:
             return Verdict.INCONCLUSIVE, VACUOUS, None, None
         law = kicks(trial.system, {name: value[0] for name, value in settling.state.items()})
         if settling.collapsed and run["max"][-1].max() <= settling.floor and law is not Kicks.PERSIST:
-            return Verdict.SUPPORTED, f"{trial.name} is 0, up to rounding, on every path by n = {count(run.steps)}", None, None
+            return (
+                Verdict.SUPPORTED,
+                f"{trial.name} is 0, up to rounding, on every path by n = {count(run.steps)}",
+                None,
+                None,
+            )
         if run.steps < 4096:
             return Verdict.INCONCLUSIVE, "some paths are still moving; raise --budget", True, None
         settings, margin = trial.settings, trial.settings.margin
@@ -88,14 +103,21 @@ def _shares(trial: Trial, level: Excursions) -> str:
     return f"the share of octaves in which a path's {trial.name} exceeds {level.level:.3g} goes {shares}"
 
 
-def _support(trial: Trial, run: Run, settings: Settings, peaks: Array, levels: list[Excursions]) -> tuple[Verdict, str, bool | None, float | None]:
+def _support(
+    trial: Trial, run: Run, settings: Settings, peaks: Array, levels: list[Excursions]
+) -> tuple[Verdict, str, bool | None, float | None]:
     logs, z, margin = np.log(peaks).mean(1), settings.z_support, settings.margin
     typical = Trend.of(logs.mean(1), logs, CLOCK, margin)
     if typical.slope.high(z) > -margin or typical.limit.high(z) > -margin / 2:
         reason = "the paths' peaks fall too slowly to tell their limit from a small constant; raise --budget"
-        return Verdict.INCONCLUSIVE, reason, typical.slope.low(2) > -margin or typical.limit.low(2) > -margin / 2, None
+        return (
+            Verdict.INCONCLUSIVE,
+            reason,
+            typical.slope.low(2) > -margin or typical.limit.low(2) > -margin / 2,
+            None,
+        )
     sums = by_octave(run, "sum", np.add).sum(1)
-    if run.sampled and sums.min() > 0 and spreads(*np.exp(np.log(sums[1:]) / 8)):
+    if run.sampled and sums.min() > 0 and spreads(*sums[1:]):
         return Verdict.INCONCLUSIVE, "some paths fall more slowly than the rest; raise --budget", True, None
     upper = [level for level in levels if level.shares[2] < 0.75]
     if run.sampled and not all(level.thin_out(z) for level in upper):
@@ -103,4 +125,9 @@ def _support(trial: Trial, run: Run, settings: Settings, peaks: Array, levels: l
     if not run.sampled or not upper:
         return Verdict.SUPPORTED, f"the peaks of {trial.name} fall as n^{typical.slope.value:.2f}", None, None
     closeness = max(level.shares[2] / level.shares[1] for level in upper)
-    return Verdict.SUPPORTED, f"excursions thin out at every level: {_shares(trial, upper[0])}", None, float(closeness)
+    return (
+        Verdict.SUPPORTED,
+        f"excursions thin out at every level: {_shares(trial, upper[0])}",
+        None,
+        float(closeness),
+    )

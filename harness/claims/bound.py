@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.claims.infinite import infinite_mean
 from harness.claims.overflow import overflow_result
 from harness.claims.rate import FEW_PATHS, VACUOUS, Rate
 from harness.claims.result import Result, Verdict, count
@@ -31,11 +32,17 @@ class Bound:
         """Compare n by n. A bound with no last n also claims a rate, which is judged as any other."""
         first, last = trial.system.n_range
         if (last or 4 * first) > trial.horizon:
-            raise InputError(f"this engine and budget reach n = {count(trial.horizon)}; lower from or to, or raise --budget")
+            raise InputError(
+                f"this engine and budget reach n = {count(trial.horizon)}; lower from or to, or raise --budget"
+            )
+        if infinite := (yield from infinite_mean(trial, contradicts=last != 1)):
+            return infinite
         points = _Pointwise(self, trial, first, last)
         if last:
             return (yield from points.judge(last, 1))
-        early = yield from points.judge(trial.horizon if trial.linear else max(SHORTEST, 1 << (2 * first).bit_length()), 1 / 4)
+        early = yield from points.judge(
+            trial.horizon if trial.linear else max(SHORTEST, 1 << (2 * first).bit_length()), 1 / 4
+        )
         if early.verdict is Verdict.REFUTED or early.overflowed or early.reason == VACUOUS:
             return early
         if not np.all(points.bound.log(2.0 ** np.arange(6, 17)) > -np.inf):
@@ -59,7 +66,7 @@ class _Pointwise:
         with reading("bound", claim.bound):
             self.bound = trial.system.sequence(claim.bound)
         every = SHORTEST if trial.linear else 128 if trial.noisy else 1 << 16
-        stop = last or (min(trial.horizon, 1 << 24) if self.bound.stepwise else trial.horizon)
+        stop = last or int(min(trial.horizon, 4 * self.bound.reach if trial.linear else np.inf))
         n = grid(stop, 16, every)
         self.run = trial.run({}, np.union1d(n, [first]))
 
@@ -120,6 +127,16 @@ class _Pointwise:
             near = np.flatnonzero(judged & (high > bound / 100))
             if any(carried_by_few(run["metric"][i]) for i in near):
                 verdict, reason = Verdict.INCONCLUSIVE, FEW_PATHS
-            elif np.any(judged & ((high > bound + (ALLOWANCE - 1) * abs(bound)) | ((suspect > bound) & (not final)))):
-                verdict, reason = Verdict.INCONCLUSIVE, f"{name} reaches {peak}, too near it for this many paths; raise --budget"
+            elif np.any(
+                judged & ((high > bound + (ALLOWANCE - 1) * abs(bound)) | ((suspect > bound) & (not final)))
+            ):
+                verdict, reason = (
+                    Verdict.INCONCLUSIVE,
+                    f"{name} reaches {peak}, too near it for this many paths; raise --budget",
+                )
+        elif np.any(judged & (mean + 1.96 * error - rounding > bound + (ALLOWANCE - 1) * abs(bound))):
+            verdict, reason = (
+                Verdict.INCONCLUSIVE,
+                f"{name} reaches {peak}, and oscillates too fast for the exact engine; take the cpu engine",
+            )
         return run.result(verdict, reason, self.first, predicted, **details)

@@ -41,13 +41,21 @@ class Check:
         return cls._with(trial, parsed.judge(trial), "check", claim)
 
     @classmethod
-    def measuring(cls, claim: str, experiment: Experiment, settings: Settings, paths: int, steps: int) -> "Check":
+    def measuring(
+        cls, claim: str, experiment: Experiment, settings: Settings, paths: int, steps: int
+    ) -> "Check":
         """A run with no verdict. The claim may be just a metric."""
         if not (1 <= paths <= 2**31 and 1 <= steps <= 2**40):
             raise InputError("paths must be from 1 to 2^31, and steps from 1 to 2^40")
-        is_claim = not isinstance(claim, str) or any(mark in formula.tidy(claim) for mark in ("] ", "]=", "]<", "->", "O(", "i.o"))
-        metric = read_claim(claim).metric if is_claim else formula.tidy(claim).removeprefix("E[").removesuffix("]")
-        trial = Trial(System(experiment), metric, dataclasses.replace(settings, simulate=True), expectation=True)
+        is_claim = not isinstance(claim, str) or any(
+            mark in formula.tidy(claim) for mark in ("] ", "]=", "]<", "->", "O(", "i.o")
+        )
+        metric = (
+            read_claim(claim).metric if is_claim else formula.tidy(claim).removeprefix("E[").removesuffix("]")
+        )
+        trial = Trial(
+            System(experiment), metric, dataclasses.replace(settings, simulate=True), expectation=True
+        )
         ready = cls._with(trial, _measure(trial, paths, steps), "run", claim)
         ready.words = ready.words and [*ready.words, *replay.flags({"paths": paths, "steps": steps})]
         return ready
@@ -59,7 +67,12 @@ class Check:
         words = replay.words_for(verb, formula.tidy(claim), keys)
         if trial.system.known_minimizer is not None:
             keys["minimizer"] = trial.system.known_minimizer.tolist()
-        return cls(trial, work, {"claim": formula.tidy(claim), "experiment": keys, "seed": int(trial.settings.seed)}, words)
+        return cls(
+            trial,
+            work,
+            {"claim": formula.tidy(claim), "experiment": keys, "seed": int(trial.settings.seed)},
+            words,
+        )
 
     def resume(self, outcome: Outcome | None) -> tuple[Engine, Job] | Result:
         try:
@@ -91,7 +104,9 @@ def decide(checks: Sequence[Check], progress: Progress = lambda _: None) -> Iter
     asked: dict[int, tuple[Engine, Job]] = {}
     outcomes: dict[int, Outcome | None] = {}
     while waiting or outcomes or asked:
-        while outcomes or (waiting and len(asked) < min((engine.together for engine, _ in asked.values()), default=1)):
+        while outcomes or (
+            waiting and len(asked) < min((engine.together for engine, _ in asked.values()), default=1)
+        ):
             i, outcome = outcomes.popitem() if outcomes else (waiting.pop()[0], None)
             answer = checks[i].resume(outcome)
             if isinstance(answer, Result):
@@ -116,6 +131,8 @@ def check(claim: str, experiment: Experiment, **settings: Any) -> Result:
     return next(decide([Check.of(claim, experiment, Settings(**settings))]))[1]
 
 
-def run(metric: str, experiment: Experiment, *, paths: int = 4096, steps: int = 4096, **settings: Any) -> Result:
+def run(
+    metric: str, experiment: Experiment, *, paths: int = 4096, steps: int = 4096, **settings: Any
+) -> Result:
     """Measure the mean of a metric, or of a claim's metric, up to n = steps. There is no verdict."""
     return next(decide([Check.measuring(metric, experiment, Settings(**settings), paths, steps)]))[1]

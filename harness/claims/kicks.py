@@ -9,9 +9,7 @@ import enum
 import numpy as np
 
 from harness.model import graph
-from harness.model.arrays import evaluate
-from harness.model.graph import N
-from harness.model.sequences import Sequence
+from harness.model.sequences import evaluate_at
 from harness.model.system import System
 
 
@@ -21,17 +19,29 @@ class Kicks(enum.Enum):
     PERSIST = enum.auto()
 
 
+def _vanishes_with_x(system: System, state: dict[str, np.ndarray]) -> bool:
+    """Whether the noise has faded on the way, as it can where its scale depends on x."""
+    if not system.noise.largest.varies & graph.PATH:
+        return False
+    sizes = evaluate_at(
+        [system.noise.largest], {system.query: np.array([system.start, state["x"]])}, 2.0**14
+    )[0]
+    return bool(abs(sizes[1]).max() < 0.1 * abs(sizes[0]).max())
+
+
 def kicks(system: System, state: dict[str, np.ndarray]) -> Kicks:
     """How the jump that the largest of n draws gives x, from this state, changes with n."""
     if not system.noise.source or system.noise.batch:
         return Kicks.FADE  # rows give bounded noise, whose effect a run shows
-    jump = graph.norm_sq(system.step_with(system.noise.largest)[1]["x"] - system.step_with(graph.ZERO)[1]["x"])
-    scheduled = [node for node in graph.order([jump]) if node.op in ("cumsum", "call") ]
-    n = np.array([2.0**14, 2.0**20] if scheduled else [2.0**20, 2.0**34])
+    jump = graph.norm_sq(
+        system.step_with(system.noise.largest)[1]["x"] - system.step_with(graph.ZERO)[1]["x"]
+    )
+    n = np.array(
+        [2.0**14, 2.0**20] if system.schedule and system.schedule.reach < 2**34 else [2.0**20, 2.0**34]
+    )
     inputs = {system.state[name]: value for name, value in state.items()}
-    inputs |= {N: n, **{node: Sequence(node)(n) for node in scheduled}}
-    early, late = evaluate([jump], inputs)[0][:, 0]
-    if system.noise.variance.varies & graph.PATH or not early > 0 or not late > 0:
-        return Kicks.FADE  # noise that scales with x can vanish with it
+    early, late = evaluate_at([jump], inputs, n)[0][:, 0]
+    if not (early > 0 and late > 0) or _vanishes_with_x(system, state):
+        return Kicks.FADE
     slope = np.log(late / early) / (2 * np.log(n[1] / n[0]))
     return Kicks.PERSIST if slope > -1e-4 else Kicks.LINGER if slope > -0.1 else Kicks.FADE

@@ -8,7 +8,6 @@ from harness.claims.trial import Trial
 from harness.model import graph
 from harness.model.graph import PATH
 from harness.model.operations import PARTIAL
-from harness.model.sequences import Asymptote
 
 
 def overflow_result(trial: Trial, run: Run, refutes: bool) -> Result:
@@ -26,7 +25,7 @@ def overflow_result(trial: Trial, run: Run, refutes: bool) -> Result:
     if partial and not trial.linear and not np.any(abs(failed) > 1e60):
         reason = f"{who} overflowed or left the region where the formulas are defined {when}; a domain or smaller steps may help"
         return run.result(Verdict.INCONCLUSIVE, reason, 1)
-    if system.schedule is None or Asymptote.of(system.schedule).vanishes or not _steady(trial, run.n[broken]):
+    if system.schedule is None or system.steps_vanish or not _steady(trial, run.n[broken]):
         reason = f"{who} overflowed {when}, but the steps may shrink enough for exact arithmetic to recover; start with smaller steps"
         return run.result(Verdict.INCONCLUSIVE, reason, 1)
     verdict = Verdict.REFUTED if refutes else Verdict.INCONCLUSIVE
@@ -42,6 +41,6 @@ def _steady(trial: Trial, n: int) -> bool:
     """Whether the step stays as large, and the rule the same, as when the paths blew up."""
     schedule = trial.system.schedule
     assert schedule
-    later = np.floor(2.0 ** np.linspace(12, 20 if schedule.stepwise else 50, 200))
+    later = np.floor(2.0 ** np.linspace(12, min(np.log2(schedule.reach), 50), 200))
     others = any(node.varies for node in trial.system.coefficients.values())
     return not others and bool(schedule(later).min() >= 0.99 * schedule(np.linspace(1, n, 200).round()).max())

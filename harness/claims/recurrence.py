@@ -13,7 +13,6 @@ from harness.claims.settling import settle
 from harness.claims.trial import Trial
 from harness.engines.lowering import Tally
 from harness.model.graph import apply, param, where
-from harness.model.sequences import Asymptote
 from harness.stats.limits import Estimate, z_for
 
 
@@ -35,7 +34,9 @@ class Recurrence:
             yield from run.grow(*look)
             if run.overflowed:
                 return overflow_result(trial, run, refutes=True)
-            verdict, reason = (Verdict.INCONCLUSIVE, settling.obstacle) if settling.obstacle else _decide(trial, run, level)
+            verdict, reason = (
+                (Verdict.INCONCLUSIVE, settling.obstacle) if settling.obstacle else _decide(trial, run, level)
+            )
             look = None if settling.obstacle else trial.next_look(run, longer=True)
             if verdict is not Verdict.INCONCLUSIVE or not look:
                 break
@@ -51,17 +52,26 @@ def _decide(trial: Trial, run: Run, level: float) -> tuple[Verdict, str]:
     growth = totals[2] - 2 * totals[1]
     if visits[2].min() > 0 and Estimate.of(growth.mean(), growth).low(settings.z_support) > 0:
         share = totals[2].mean() / (run.steps - run.steps // 8)
-        return Verdict.SUPPORTED, f"every path has {trial.name} <= {level:.3g} in each of the last three octaves, at {share:.1%} of the steps"
+        return (
+            Verdict.SUPPORTED,
+            f"every path has {trial.name} <= {level:.3g} in each of the last three octaves, at {share:.1%} of the steps",
+        )
     absent = totals[1:].sum(0) == 0
     if absent.sum() < (10 if run.sampled else 1):
         return Verdict.INCONCLUSIVE, "the visits are too rare to tell whether they go on; raise --budget"
     system = trial.system
-    if system.noise.unbounded and not (system.schedule and Asymptote.of(system.schedule).vanishes):
-        return Verdict.INCONCLUSIVE, "some paths make no visit, but unbounded noise may bring rare ones; raise --budget"
+    if system.noise.unbounded and not system.steps_vanish:
+        return (
+            Verdict.INCONCLUSIVE,
+            "some paths make no visit, but unbounded noise may bring rare ones; raise --budget",
+        )
     # With eight times the steps, a path's nearest approach must have come hardly any nearer.
     _, before, after = by_octave(run, "min", np.minimum).min(1)[:, absent] - level
     nearer = np.log(before / after)
     if Estimate.of(nearer.mean(), nearer).high(z_for(settings.refuting_level())) < settings.margin:
         who = f"{count(absent.sum())} of {count(run.paths)} paths stay" if run.sampled else "the run stays"
-        return Verdict.REFUTED, f"from n = {since} on, {who} above {level:.3g}, with {trial.name} at least {after.min() + level:.3g}"
+        return (
+            Verdict.REFUTED,
+            f"from n = {since} on, {who} above {level:.3g}, with {trial.name} at least {after.min() + level:.3g}",
+        )
     return Verdict.INCONCLUSIVE, "some paths make no visit, but they still come nearer; raise --budget"

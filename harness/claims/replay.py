@@ -17,7 +17,12 @@ def flags(keys: Mapping[str, Any]) -> list[str]:
         if key == "let":
             words += [word for name, item in value.items() for word in ("--let", f"{name}={item}")]
         else:
-            words += [f"--{key}", ",".join(f"{v!r}".removesuffix(".0") for v in value) if isinstance(value, list) else str(value)]
+            words += [
+                f"--{key}",
+                ",".join(f"{v!r}".removesuffix(".0") for v in value)
+                if isinstance(value, list)
+                else str(value),
+            ]
     return words
 
 

@@ -56,12 +56,22 @@ class Run(ABC):
     def overflowed(self) -> int:
         return int(np.sum(~np.isfinite(self["metric"][-1])))
 
-    def result(self, verdict: Verdict | None, reason: str, since: int, predicted: Array | None = None, **more: Any) -> Result:
+    def result(
+        self, verdict: Verdict | None, reason: str, since: int, predicted: Array | None = None, **more: Any
+    ) -> Result:
         mean, error = self.mean_and_error()
         with np.errstate(all="ignore"):
             curve = Curve.of(self.n, mean, mean - 1.96 * error, mean + 1.96 * error, predicted)
         more = {"n_range": (int(since), self.steps), "overflowed": self.overflowed, **more}
-        return Result(verdict=verdict, reason=reason, curve=curve, engine=self.engine_name, paths=self.paths, steps=self.steps, **more)
+        return Result(
+            verdict=verdict,
+            reason=reason,
+            curve=curve,
+            engine=self.engine_name,
+            paths=self.paths,
+            steps=self.steps,
+            **more,
+        )
 
 
 class Simulation(Run):
@@ -87,9 +97,14 @@ class Simulation(Run):
             done = yield self.engine, Job(self.program, self.seed, ids, self.state, self.steps, steps, later)
             self.state, self._records = done.state, np.concatenate([self._records, done.records])
         if paths > self.paths:
-            done = yield self.engine, Job.fresh(self.program, self.seed, np.arange(self.paths, paths), steps, due)
+            done = yield (
+                self.engine,
+                Job.fresh(self.program, self.seed, np.arange(self.paths, paths), steps, due),
+            )
             self.state = np.concatenate([self.state, done.state], axis=1)
-            self._records = np.concatenate([self._records, done.records], axis=2) if self.paths else done.records
+            self._records = (
+                np.concatenate([self._records, done.records], axis=2) if self.paths else done.records
+            )
         self.paths, self.steps = paths, steps
         system = self.program.system
         if system.known_minimizer is not None:
@@ -108,11 +123,14 @@ class Recursion(Run):
         return self.expectation.mean[:, None]
 
     def grow(self, paths: int, steps: int) -> Work[None]:
+        self.compute(steps)
+        yield from ()
+
+    def compute(self, steps: int) -> None:
         if steps > self.steps:
             self.paths, self.steps = 1, steps
             self.linear.system.check_schedules(self.n[:-1])
             self.expectation = exact.expect(self.linear, self.n)
-        yield from ()
 
     def mean_and_error(self) -> tuple[Array, Array]:
         return self.expectation.mean, self.expectation.error / 1.96

@@ -9,15 +9,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from harness.claims.linearised import Linearised
 from harness.claims.result import count
 from harness.claims.runs import Recursion, Run, Simulation, Work
 from harness.claims.trial import SHORTEST, Trial
 from harness.engines.jobs import Job
 from harness.model import graph
+from harness.model.asymptote import settles_at
 from harness.model.graph import PATH
 from harness.model.operations import SWITCHES, Array
 from harness.model.rounding import rounding_floor
-from harness.model.sequences import Asymptote, Sequence, settles_at
+from harness.model.sequences import Sequence
 
 WINDOW = np.log(8)
 RELAXED = 5  # the twins must close in by e^5 in each window
@@ -47,11 +49,12 @@ def settle(trial: Trial, run: Run, rate: Sequence | None = None) -> Work[Settlin
     """The first horizon at which the schedule, the claimed rate and the paths have all settled."""
     gate = _Gate(trial, rate)
     if isinstance(run, Recursion):
-        return (yield from _exact(trial, run, gate))
+        return (yield from _exact(run, gate))
     assert isinstance(run, Simulation)
     pilot, gains = _Pilot(trial, run), _Gains()
     # A path without noise is cheap, so it goes far at once.
     least = SHORTEST if trial.noisy else max(SHORTEST, min(trial.horizon // 8, 1 << 20))
+    before = 0.0
     while True:
         metric = yield from pilot.octave(gains)
         if not np.isfinite(metric).all():
@@ -59,14 +62,21 @@ def settle(trial: Trial, run: Run, rate: Sequence | None = None) -> Work[Settlin
         floor = rounding_floor(trial.system, trial.metric, pilot.by_name(), pilot.n)
         if pilot.quiet(abs(metric).max() <= floor):
             return Settling(pilot.n, gate.hidden_noise(), collapsed=True, floor=floor, state=pilot.by_name())
-        if pilot.n >= least:
+        # A geometric fall is followed down to the floor.
+        plunging, before = abs(metric).mean() < max(floor, 1e-6 * before), abs(metric).mean()
+        if pilot.n >= least and (not plunging or pilot.n >= run.checkpoints[-1]):
             obstacle, slowest = gate.judge(pilot.n, gains)
-            if not obstacle or pilot.n >= trial.horizon or gate.hopeless(pilot.n):
+            if obstacle and gate.is_flat(gains):
+                # In a valley of minima twins stay apart, and only the curved directions have to relax.
+                local = Linearised.at(trial, pilot.by_name()["x"], pilot.n)
+                if local and local.valley:
+                    obstacle, slowest = gate.judge(pilot.n, _exact_gains(local.run, pilot.n))
+            if not obstacle or pilot.n >= run.checkpoints[-1] or gate.hopeless(pilot.n):
                 return Settling(pilot.n, obstacle, slowest, floor=floor, state=pilot.by_name())
 
 
-def _exact(trial: Trial, run: Recursion, gate: "_Gate") -> Work[Settling]:
-    yield from run.grow(1, trial.horizon)
+def _exact(run: Recursion, gate: "_Gate") -> Work[Settling]:
+    yield from run.grow(1, int(run.checkpoints[-1]))
     found = run.expectation
     if not np.isfinite(found.mean[-1]):
         return Settling(run.steps, "the moments overflowed")
@@ -75,14 +85,18 @@ def _exact(trial: Trial, run: Recursion, gate: "_Gate") -> Work[Settling]:
         end = visible[-1] + 1 if len(visible) else 0
         steps = 2 << int(np.ceil(np.log2(run.n[end])))
         return Settling(min(steps, run.steps), collapsed=True, floor=float(found.rounding[end]))
-    gains = _Gains(list(-np.log(np.maximum(found.contraction, np.exp(-MOST_GAIN)))))
-    return Settling(run.steps, *gate.judge(run.steps, gains))
+    return Settling(run.steps, *gate.judge(run.steps, _exact_gains(run, run.steps)))
+
+
+def _exact_gains(run: Recursion, n: int) -> _Gains:
+    contraction = run.expectation.contraction[: n.bit_length() - 1]
+    return _Gains(list(-np.log(np.maximum(contraction, np.exp(-MOST_GAIN)))))
 
 
 class _Gate:
     def __init__(self, trial: Trial, rate: Sequence | None) -> None:
         self.trial, system, tolerance = trial, trial.system, trial.settings.margin / 2
-        self.summable = bool(system.schedule and Asymptote.of(system.schedule).summable())
+        self.summable = bool(system.step_form and system.step_form.summable())
         # What must have settled, each with the horizon that this takes.
         self.waits = {
             name: 64 * settles_at(sequence, tolerance)
@@ -90,12 +104,16 @@ class _Gate:
             if sequence
         }
         if system.momentum:
-            n = 2.0 ** np.arange(40)
+            n = 2.0 ** np.arange(min(40, np.log2(system.momentum.reach)))
             forgets = n * (1 - system.momentum(n)) >= 4
             self.waits["the momentum"] = 512 * n[np.argmax(forgets)]
 
     def hopeless(self, n: int) -> bool:
         return max(self.waits.values(), default=0) > self.trial.horizon and n >= self.trial.horizon // 64
+
+    @staticmethod
+    def is_flat(gains: _Gains) -> bool:
+        return abs(sum(gains.small[-3:])) < 0.1
 
     def _remedy(self, steps: float) -> str:
         if self.trial.linear or steps > 1e11:
@@ -104,7 +122,9 @@ class _Gate:
 
     def hidden_noise(self) -> str | None:
         system = self.trial.system
-        if self.trial.noisy and not (system.noise.variance.varies or system.noise.batch or system.domain.bounded):
+        if self.trial.noisy and not (
+            system.noise.variance.varies or system.noise.batch or system.domain.bounded
+        ):
             return "the noise is so small that rounding hides it; put the minimiser at 0 or enlarge the noise"
         return None
 
@@ -112,22 +132,37 @@ class _Gate:
         """The obstacle at this horizon, and K where the relaxation is a power law."""
         for name, steps in self.waits.items():
             if steps > n:
-                return f"{name} takes its final form only in a run of {count(steps)} steps; {self._remedy(steps)}", None
+                return (
+                    f"{name} takes its final form only in a run of {count(steps)} steps; {self._remedy(steps)}",
+                    None,
+                )
         first, second, third = windows = np.reshape(gains.small[-9:], (3, 3)).sum(1)
         if self.summable:
-            moving = "the steps have a finite sum, so the run stops short of the minimiser, but it still moves"
+            moving = (
+                "the steps have a finite sum, so the run stops short of the minimiser, but it still moves"
+            )
             return (None if abs(third) < 0.05 else moving), None
-        if windows.min() >= RELAXED or (gains.large and np.reshape(gains.large[-9:], (3, 3)).sum(1).min() >= RELAXED):
+        if windows.min() >= RELAXED or (
+            gains.large and np.reshape(gains.large[-9:], (3, 3)).sum(1).min() >= RELAXED
+        ):
             return None, None
         slowest = 2 * third / WINDOW
         if first > 0 and 0.8 * second <= third <= 1.05 * second and slowest >= 0.1:
             return None, float(slowest)
         if third > 1.05 * second > 0:
-            steps = min(1e300, 64 * n * np.exp(min(600, WINDOW * np.log(RELAXED / third) / np.log(third / second))))
+            steps = min(
+                1e300, 64 * n * np.exp(min(600, WINDOW * np.log(RELAXED / third) / np.log(third / second)))
+            )
             steps = max(steps, 2 * n)
-            return f"the slowest direction relaxes only near n = {count(steps / 64)}; {self._remedy(steps)}", None
+            return (
+                f"the slowest direction relaxes only near n = {count(steps / 64)}; {self._remedy(steps)}",
+                None,
+            )
         if third > 0.005:
-            return f"the slowest direction relaxes only as n^-{slowest:.2g}, too slowly to see its limit", None
+            return (
+                f"the slowest direction relaxes only as n^-{slowest:.2g}, too slowly to see its limit",
+                None,
+            )
         return "nudged paths do not close in: the run is on a plateau, or the loss has a flat direction", None
 
 
@@ -157,8 +192,14 @@ class _Pilot:
         place = program.slots["x"]
         x = self.state[place]
         with np.errstate(all="ignore"):
-            spread = np.median(_length(x - np.median(x, axis=1, keepdims=True))) if self.trial.noisy else self._moved
-            sizes = np.array([1e-6 * max(np.median(_length(x)), spread, 1e-100), 20 * spread + 1e-100])[: self.twins]
+            spread = (
+                np.median(_length(x - np.median(x, axis=1, keepdims=True)))
+                if self.trial.noisy
+                else self._moved
+            )
+            sizes = np.array([1e-6 * max(np.median(_length(x)), spread, 1e-100), 20 * spread + 1e-100])[
+                : self.twins
+            ]
         # Keeping most of the last direction turns the nudge towards the slowest one.
         fresh = self._random.normal(size=self._directions.shape)
         directions = self._directions + 0.01 * fresh / _length(fresh)[:, None]

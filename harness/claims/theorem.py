@@ -83,20 +83,30 @@ class Theorem:
     def forms(self) -> dict[str, Form]:
         return {name: form for name in FORMS if (form := getattr(self, name))}
 
-    def check(self, name: str, settings: Settings | None = None, progress: Progress = lambda _: None) -> Result:
+    def check(
+        self, name: str, settings: Settings | None = None, progress: Progress = lambda _: None
+    ) -> Result:
         """Check a form. The result is that of its worst instance."""
         settings, form = settings or Settings(), self.forms[name]
-        seed = int(np.random.SeedSequence([settings.seed, zlib.crc32(f"{self.id} {name}".encode())]).generate_state(1)[0])
+        seed = int(
+            np.random.SeedSequence([settings.seed, zlib.crc32(f"{self.id} {name}".encode())]).generate_state(
+                1
+            )[0]
+        )
         cases, checks = form.draw(seed), []
         for i, case in enumerate(cases):
-            own = dataclasses.replace(settings, seed=seed + i, alpha=max(settings.alpha / SUITE / len(cases), 1e-12), simulate=True)
+            own = dataclasses.replace(
+                settings, seed=seed + i, alpha=max(settings.alpha / SUITE / len(cases), 1e-12), simulate=True
+            )
             checks.append(Check.of(case.claim, case.experiment, own))
             if unmet := failed([*self.assumes, *form.assumes, *case.assumes], checks[-1].trial.system):
                 raise InputError(f"an instance of {self.id} ({name}) does not meet: {'; '.join(unmet)}")
         results = [result for _, result in sorted(decide(checks, progress), key=lambda done: done[0])]
         worst = max(results, key=lambda result: _badness(result, form.expected))
         agreed = sum(result.verdict is form.expected for result in results)
-        count = f"{agreed} of {len(results)} instances are {form.expected}; in the worst, " * (len(results) > 1)
+        count = f"{agreed} of {len(results)} instances are {form.expected}; in the worst, " * (
+            len(results) > 1
+        )
         return dataclasses.replace(
             worst,
             id=self.id,

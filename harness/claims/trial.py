@@ -1,6 +1,6 @@
 """One claim's metric on one experiment, with the engine and the budget that it may use."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -72,26 +72,32 @@ class Trial:
         """The most steps that the first look's paths can take. A path without noise costs as much."""
         if self.linear:
             return exact.horizon(self.linear)
-        return max(SHORTEST, 1 << int(np.log2(self.budget / max(self.first_paths, self.engine.paths * (not self.noisy)))))
+        return max(
+            SHORTEST,
+            1 << int(np.log2(self.budget / max(self.first_paths, self.engine.paths * (not self.noisy)))),
+        )
 
-    def run(self, watch: Watch, checkpoints: Array | Callable[[int], Array] | None = None) -> Run:
-        """A run that has not started. Its checkpoints may depend on the horizon."""
+    def run(self, watch: Watch, checkpoints: Array | None = None) -> Run:
+        """A run that has not started."""
         program = None if self.linear else self.program(watch)
-        if not isinstance(checkpoints, np.ndarray):
-            checkpoints = checkpoints(self.horizon) if checkpoints else grid(self.horizon, 4)
+        checkpoints = grid(self.horizon, 4) if checkpoints is None else checkpoints
         if self.linear:
             return Recursion(self.linear, checkpoints)
         assert program
         return Simulation(self.engine, program, self.settings.seed, checkpoints)
 
-    def next_look(self, run: Run, longer: bool, share: float = 1, fixed_length: bool = False) -> tuple[int, int] | None:
+    def next_look(
+        self, run: Run, longer: bool, share: float = 1, fixed_length: bool = False
+    ) -> tuple[int, int] | None:
         """Four times the steps or the paths, or as much as this share of the budget allows."""
         if not isinstance(run, Simulation):
             return None
         left = share * self.budget - self.spent + run.paths * run.steps
         if (longer or not run.sampled) and not fixed_length:
             for steps in (4 * run.steps, 2 * run.steps):
-                if steps <= run.checkpoints[-1] and run.paths * steps <= max(left, self.first_paths * steps * (run.paths == self.first_paths)):
+                if steps <= run.checkpoints[-1] and run.paths * steps <= max(
+                    left, self.first_paths * steps * (run.paths == self.first_paths)
+                ):
                     return run.paths, steps
         paths = int(min(4 * run.paths, left // run.steps, run.most_paths(run.steps))) // 64 * 64
         return (paths, run.steps) if run.sampled and paths >= 1.4 * run.paths else None

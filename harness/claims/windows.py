@@ -20,28 +20,35 @@ class Windows:
     shifts: Array
     log_n: Array  # of each window, on average
     log_rate: Array
+    roughness: Array  # the error of each log level from seeing an oscillating curve at only some n
 
     @classmethod
-    def between(cls, run: Run, edges: Array, rate: Sequence | None, floor: float = 0) -> "Windows":
+    def between(cls, run: Run, edges: Array, rate: Sequence | None) -> "Windows":
         """Window j has the checkpoints in (edges[j], edges[j + 1]]. With no rate, it averages the metric."""
         n = run.n
         which = [np.flatnonzero((n > edges[j]) & (n <= edges[j + 1])) for j in range(3)]
         summed = isinstance(run, Simulation) and "sum" in run.program.outputs
         values = run["sum" if summed else "metric"]
-        ratios, shifts, log_n, log_rate = [], [], [], []
+        rows = []
         for k in which:
             # A sum covers the steps n[k - 1]..n[k] - 1, and is set against the rate's sum over them.
             length = n[k] - n[k - 1] if summed else np.ones(len(k))
             at = n[k, None] - summed * np.ceil(length[:, None] * (np.arange(16) + 0.5) / 16)
             logs = np.logaddexp.reduce(rate.log(at), axis=1) - np.log(16) if rate else np.zeros(len(k))
-            part = np.maximum(values[k], floor * length[:, None] + 1e-300)
+            part = np.maximum(values[k], 1e-300)
             means = part.mean(1)
             level = np.log(means / length) - logs
-            shifts.append(level.max())
-            ratios.append(np.einsum("k,kp->p", np.exp(level - level.max()) / len(k), part / means[:, None]))
-            log_n.append(np.log(n[k]).mean())
-            log_rate.append(logs.mean())
-        return cls(int(edges[0]), int(edges[3]), np.array(ratios), np.array(shifts), np.array(log_n), np.array(log_rate))
+            weights = np.exp(level - level.max())
+            ratio = np.einsum("k,kp->p", weights / len(k), part / means[:, None])
+            rough = not (summed or run.sampled) and len(k) > 8 and np.any(np.diff(n[k]) > 1)
+            # Third differences of independent errors have 20 times their variance, and of a smooth curve none.
+            roughness = (
+                np.sqrt(np.mean(np.diff(weights, 3) ** 2) / 20 / len(k)) / weights.mean()
+                if rough and _wavers(level)
+                else 0
+            )
+            rows.append((ratio, level.max(), np.log(n[k]).mean(), logs.mean(), roughness))
+        return cls(int(edges[0]), int(edges[3]), *map(np.array, zip(*rows, strict=True)))
 
     @classmethod
     def last(cls, run: Run, rate: Sequence | None = None) -> "Windows":
@@ -50,14 +57,25 @@ class Windows:
 
     def trend(self, margin: float, geometric: bool = False) -> Trend:
         """Against log n or, for a geometric rate, against the rate's own logarithm."""
-        return Trend.of_means(self.ratios, abs(self.log_rate - self.log_rate[0]) if geometric else self.log_n, margin, self.shifts)
+        clock = abs(self.log_rate - self.log_rate[0]) if geometric else self.log_n
+        return Trend.of_means(self.ratios, clock, margin, self.shifts).widened(self.roughness, clock, margin)
+
+
+def _wavers(values: Array) -> bool:
+    return bool(np.sum(np.diff(np.sign(np.diff(values))) != 0) > 2)
 
 
 def exponent(run: Run, settings: Settings) -> Exponent | None:
     """The metric's own slope. The interval allows for sampling error and for the bend that is left."""
-    if run.steps < 1024 or run.overflowed or not np.all(run["metric"][run.n > run.steps // 512].mean(1) > 1e-280):
+    if (
+        run.steps < 1024
+        or run.overflowed
+        or not np.all(run["metric"][run.n > run.steps // 512].mean(1) > 1e-280)
+    ):
         return None
     trend = Windows.last(run).trend(settings.margin)
     slope = trend.slope.value
-    width = settings.z_support * trend.slope.error + max(abs(trend.bend.value) - 2 * trend.bend.error, 0) + 1e-3
+    width = (
+        settings.z_support * trend.slope.error + max(abs(trend.bend.value) - 2 * trend.bend.error, 0) + 1e-3
+    )
     return Exponent(slope, slope - width, slope + width)

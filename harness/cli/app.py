@@ -34,8 +34,12 @@ Engine = Annotated[str, _option("--engine", "NAME", "auto (default), cpu, gpu, t
 Threads = Annotated[int | None, _option("--threads", "N", "For the cpu engine. Default: every core.")]
 Scheduler = Annotated[str | None, _option("--scheduler", "ADDRESS", "Spread the paths over a Dask cluster.")]
 Alpha = Annotated[float, _option("--alpha", "P", "The chance of refuting any true claim. Default: 0.001.")]
-Margin = Annotated[float, _option("--margin", "X", "Smaller errors in an exponent are not judged. Default: 0.05.")]
-Budget = Annotated[float | None, _option("--budget", "N", "Path-steps for each check. Default on cpu: 4.3e9.")]
+Margin = Annotated[
+    float, _option("--margin", "X", "Smaller errors in an exponent are not judged. Default: 0.05.")
+]
+Budget = Annotated[
+    float | None, _option("--budget", "N", "Path-steps for each check. Default on cpu: 4.3e9.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 Out = Annotated[Path | None, _option("--out", "FILE.json", "Save the results as JSON.")]
 
@@ -81,7 +85,9 @@ def check(
 
 @app.command()
 def run(
-    claims: Annotated[list[str], typer.Argument(metavar="METRIC|FILE...", help="Metrics, claims or claim files.")],
+    claims: Annotated[
+        list[str], typer.Argument(metavar="METRIC|FILE...", help="Metrics, claims or claim files.")
+    ],
     paths: Annotated[int, _option("--paths", "P", "Default: 4096.")] = 4096,
     steps: Annotated[int, _option("--steps", "N", "The last n. Default: 4096.")] = 4096,
     loss: Loss = None,
@@ -112,7 +118,9 @@ def run(
 def theorems(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: all.")] = None,
     list_: Annotated[bool, typer.Option("--list", help="Name the statements, and check nothing.")] = False,
-    form: Annotated[str | None, _option("--form", "FORM", "printed, corrected, tight or false_variant.")] = None,
+    form: Annotated[
+        str | None, _option("--form", "FORM", "printed, corrected, tight or false_variant.")
+    ] = None,
     seed: Seed = 0,
     engine: Engine = "auto",
     threads: Threads = None,

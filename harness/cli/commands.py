@@ -32,7 +32,9 @@ def dispatch(command: str, options: Options) -> int:
             document.require_writable(options["out"])
         with connected(options["scheduler"]) as executor:
             names = ("seed", "engine", "threads", "alpha", "margin", "budget")
-            settings = Settings(executor=executor, **{name: options[name] for name in names if name in options})
+            settings = Settings(
+                executor=executor, **{name: options[name] for name in names if name in options}
+            )
             show = Console(quiet=True) if options["json"] else console
             for result in (_theorems if command == "theorems" else _claims)(command, options, settings, show):
                 results.append(result)
@@ -95,7 +97,12 @@ def _theorems(_: str, options: Options, settings: Settings, console: Console) ->
         raise unknown("statement", name, known)
     if options["form"] not in (None, *FORMS):
         raise unknown("form", options["form"], FORMS)
-    chosen = [(known[name], form) for name in dict.fromkeys(options["ids"] or known) for form in known[name].forms if options["form"] in (None, form)]
+    chosen = [
+        (known[name], form)
+        for name in dict.fromkeys(options["ids"] or known)
+        for form in known[name].forms
+        if options["form"] in (None, form)
+    ]
     if not chosen:
         raise InputError("these statements hold as printed, so they have no corrected form")
     rows = []

@@ -40,7 +40,9 @@ def _threads(count: int) -> Executor:
     return ThreadPoolExecutor(count, thread_name_prefix="ratecheck")
 
 
-def simulator(name: str, kernel: Kernel, threads: int | None = None, executor: Executor | None = None) -> Engine:
+def simulator(
+    name: str, kernel: Kernel, threads: int | None = None, executor: Executor | None = None
+) -> Engine:
     """The engine of this name, or for "auto" the fastest that can simulate the kernel."""
     if name not in NAMES:
         raise unknown("engine", name, NAMES)
@@ -53,7 +55,9 @@ def simulator(name: str, kernel: Kernel, threads: int | None = None, executor: E
     if kernel.opaque:
         raise InputError(f"the {name} engine needs a formula as the loss; use the torch engine")
     if kernel.length > LONGEST:
-        raise InputError(f"this experiment is too large for the {name} engine's kernels; use the torch engine")
+        raise InputError(
+            f"this experiment is too large for the {name} engine's kernels; use the torch engine"
+        )
     return _gpu(executor) if name == "gpu" else _cpu(threads or cores(), executor)
 
 
@@ -79,24 +83,31 @@ def _cpu_on(executor: Executor, workers: int, patience: int) -> Engine:
     return Engine("cpu", cpu.run, executor, piece, span, paths=512, budget=2**32, memory=2**27, together=4)
 
 
-@functools.cache
 def _gpu(executor: Executor | None) -> Engine:
     from harness.engines import gpu
 
     if gpu.device() == "cuda" and not executor and not has_gpu():
         raise InputError("the gpu engine found no CUDA device; use the cpu engine")
+    return _gpu_on(executor)
+
+
+@functools.cache
+def _gpu_on(executor: Executor | None) -> Engine:
+    from harness.engines import gpu
 
     def span(job: Job, paths: int) -> float:
         return 1e12 / (job.program.kernel.cost * max(paths, 1 << 16))
 
-    return Engine("gpu", gpu.run, executor, lambda _: 1 << 18, span, paths=4096, budget=2**36, memory=2**30, together=32)
+    return Engine(
+        "gpu", gpu.run, executor, lambda _: 1 << 18, span, paths=4096, budget=2**36, memory=2**30, together=32
+    )
 
 
 @functools.cache
 def _torch(device: str, executor: Executor | None) -> Engine:
     from harness.engines import tensors
 
-    values, work = (1 << 20, 2e8) if device == "cpu" else (1 << 27, 2e10)
+    values, work = (1 << 19, 2e9) if device == "cpu" else (1 << 27, 1e11)
 
     def piece(job: Job) -> int:
         # The same with and without a cluster: the last bits of a matrix product depend on its shape.
@@ -107,7 +118,7 @@ def _torch(device: str, executor: Executor | None) -> Engine:
     def span(job: Job, paths: int) -> float:
         kernel = job.program.kernel
         cost = kernel.cost * (20 + job.program.system.noise.batch if kernel.opaque else 1)
-        return min(work / (cost * paths), 256, 1e6 / kernel.slots)
+        return min(work / (cost * paths), 1e4 / kernel.operations)
 
     run = functools.partial(tensors.run, device)
     return Engine("torch", run, executor, piece, span, paths=512, budget=2**26, memory=2**30, together=1)

@@ -40,13 +40,24 @@ def _run(stretch: Stretch) -> Outcome:
     records = np.empty((len(stretch.stops) - 2, len(kernel.outputs), len(ids)))
     rows = tiling.chunk * Stream(kernel.source, kernel.draws).stride + 8 if kernel.source else 0
     buffer = native.aligned(rows, tiling.lanes)
-    advance(tiles, ids, stretch.numbers, stretch.table, stretch.stops, records, buffer, len(ids), len(records), stretch.seed)
+    advance(
+        tiles,
+        ids,
+        stretch.numbers,
+        stretch.table,
+        stretch.stops,
+        records,
+        buffer,
+        len(ids),
+        len(records),
+        stretch.seed,
+    )
     return Outcome(tiles.swapaxes(0, 1).reshape(kernel.slots, -1)[:, :count], records[..., :count])
 
 
 def numbers(stream: Stream, seed: int, ids: Array, first: int, blocks: int) -> Array:
     """The random numbers of these blocks, as an array (numbers, paths)."""
-    lanes = padded(ids, 2 * native.register())
+    lanes = padded(ids, 4 * native.register())
     buffer = native.aligned(blocks * stream.per_block, len(lanes), dtype=f"float{stream.dtype[1:]}")
     _filler(stream.source)(buffer, lanes, len(lanes), first, blocks, seed)
     return buffer[:, : len(ids)]

@@ -14,9 +14,9 @@ from harness.model import graph
 from harness.model.graph import Node, Operand, apply, const, where
 
 LN2_HIGH, LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # the first has 32 bits
-HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+PI = (3.141592653589793, 1.2246467991473532e-16, -2.9947698097183397e-33)
 ROUND = 1.5 * 2.0**52  # adding it rounds to a whole number, which the low bits then hold
-REDUCIBLE = 2.0**40  # beyond this, three terms of pi/2 cannot reduce an angle
+REDUCIBLE = 2.0**40  # beyond this, three terms of pi cannot reduce an angle
 
 
 def bits_of(value: float) -> int:
@@ -44,13 +44,11 @@ def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
 
 @functools.cache
 def _terms(name: str) -> tuple[float, ...]:
-    quarter = (math.pi / 4 + 1e-3) ** 2
     return {
         "exp": lambda: series(lambda k: 1 / math.factorial(k + 2), 10, -0.3466, 0.3466),
         "log": lambda: series(lambda k: 2 / (2 * k + 3), 7, 0, 0.02944),
         "pow": lambda: series(lambda k: 2 / (2 * k + 3), 8, 0, 0.02944),
-        "sin": lambda: series(lambda k: -((-1) ** k) / math.factorial(2 * k + 3), 6, 0, quarter),
-        "cos": lambda: series(lambda k: -((-1) ** k) / math.factorial(2 * k + 2), 7, 0, quarter),
+        "sin": lambda: series(lambda k: -((-1) ** k) / math.factorial(2 * k + 3), 8, 0, 2.469),
     }[name]()
 
 
@@ -84,7 +82,9 @@ def _log_parts(x: Node) -> tuple[Node, Node, Node]:
     """e, f and s with x = 2^e (1 + f), where 1 + f is within a factor of sqrt(2) of 1 and s = f/(2 + f)."""
     tiny = x < 2.0**-1000
     shifted = _bits(where(tiny, 2.0**100 * x, x)) + const(bits_of(1) - bits_of(0.5**0.5), "i64")
-    e = _float(apply("shr", shifted, 52) + const(bits_of(2.0**52), "i64")) - where(tiny, 2.0**52 + 1123, 2.0**52 + 1023)
+    e = _float(apply("shr", shifted, 52) + const(bits_of(2.0**52), "i64")) - where(
+        tiny, 2.0**52 + 1123, 2.0**52 + 1023
+    )
     f = _float(apply("mask", shifted, 2**52 - 1) + const(bits_of(0.5**0.5), "i64")) - 1
     return e, f, f / (2 + f)
 
@@ -97,7 +97,7 @@ def _log(x: Node) -> Node:
 
 
 def _log1p(u: Node) -> Node:
-    w = 1 + u
+    w = fma(u, 1, 1)  # log(1 + u) would be read as this very function
     return apply("log", w) + where(apply("and", w > 0, w < 2), (u - (w - 1)) / w, 0)
 
 
@@ -136,17 +136,14 @@ def _pow(x: Node, y: Node) -> Node:
 
 
 def _wave(name: str, x: Node) -> Node:
-    rounded = fma(x, 2 / math.pi, ROUND)
-    r = x
-    for part in HALF_PI:
-        r = fma(rounded - ROUND, -part, r)
-    q = r * r
-    sine, cosine = fma(r * q, polynomial(q, _terms("sin")), r), fma(q, polynomial(q, _terms("cos")), 1)
-    odd = apply("shl", _bits(rounded), 63) < 0
-    quadrant = _bits(rounded) if name == "sin" else _bits(rounded) + 1
-    value = where(odd, cosine, sine) if name == "sin" else where(odd, sine, cosine)
-    sign = apply("mask", apply("shl", quadrant, 62), -(2**63))
-    return apply("rarely", abs(x) > REDUCIBLE, x, _float(apply("xor", _bits(value), sign)), data=name)
+    """sin(x) = ±sin(x - k pi) and cos(x) = ±sin(x - (k - 1/2) pi)."""
+    rounded = fma(x, 1 / math.pi, ROUND) if name == "sin" else fma(x, 1 / math.pi, 0.5) + ROUND
+    turns, r = rounded - ROUND if name == "sin" else rounded - ROUND - 0.5, x
+    for part in PI:
+        r = fma(turns, -part, r)
+    sine = fma(r * r * r, polynomial(r * r, _terms("sin")), r)
+    value = _float(apply("xor", _bits(sine), apply("shl", _bits(rounded), 63)))
+    return apply("rarely", abs(x) > REDUCIBLE, x, value, data=name)
 
 
 def _gamma(x: Node) -> Node:

@@ -30,7 +30,9 @@ class Engine:
     def advance(self, jobs: Sequence[Job], progress: Callable[[int], None] = lambda _: None) -> list[Outcome]:
         """Run the jobs, reporting path-steps as they are done. No split changes a result."""
         outcomes = [
-            Outcome(np.array(job.state), np.empty((len(job.checkpoints), len(job.program.outputs), len(job.ids))))
+            Outcome(
+                np.array(job.state), np.empty((len(job.checkpoints), len(job.program.outputs), len(job.ids)))
+            )
             for job in jobs
         ]
         plans = [self._plan(job, outcome) for job, outcome in zip(jobs, outcomes, strict=True)]
@@ -55,7 +57,15 @@ class Engine:
             ranges = [slice(first, first + piece) for first in range(0, len(job.ids), piece)]
             parts = [
                 (
-                    Stretch(program.kernel, program.numbers, table, job.seed, job.ids[p].astype(np.int64), outcome.state[:, p], stops),
+                    Stretch(
+                        program.kernel,
+                        program.numbers,
+                        table,
+                        job.seed,
+                        job.ids[p].astype(np.int64),
+                        outcome.state[:, p],
+                        stops,
+                    ),
                     Outcome(outcome.state[:, p], outcome.records[due, :, p]),
                 )
                 for p in ranges

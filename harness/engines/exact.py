@@ -33,7 +33,7 @@ class Expectation:
 def horizon(linear: Linear) -> int:
     """How far it can go in a second or so."""
     if linear.smooth:
-        return HORIZON
+        return int(min(HORIZON, linear.reach))
     return 1 << int(np.clip(np.log2(2e8 / _width(linear) ** 2.5), 12, 20))
 
 
@@ -49,7 +49,10 @@ def expect(linear: Linear, checkpoints: Array) -> Expectation:
         late = checkpoints[early.sum() - 1 :]
         fine, coarse = (_walk(linear, late, head.last, blocks) for blocks in (BLOCKS, BLOCKS // 2))
         mean, size = np.concatenate([head.values, fine.values[1:]]).T
-        error = np.concatenate([np.zeros(early.sum()), 2 * abs(fine.values - coarse.values)[1:, 0]])
+        # The difference can pass through 0 by chance, so each checkpoint takes the largest near it.
+        apart = np.pad(np.nan_to_num(abs(coarse.values[:, 0] / fine.values[:, 0] - 1)), 16)
+        apart = np.lib.stride_tricks.sliding_window_view(apart, 33).max(1)[1:]
+        error = 2 * abs(mean) * np.concatenate([np.zeros(early.sum()), apart])
         error += 1e-15 * checkpoints * abs(mean)
         return Expectation(mean, error, 1e-12 * size + 1e-280, np.array(head.contraction + fine.contraction))
 

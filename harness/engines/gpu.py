@@ -43,7 +43,7 @@ def function(source: str) -> Any:
 
 @functools.lru_cache(maxsize=512)
 def _compiled(kernel: Kernel, where: str) -> Any:
-    advance = function(kernel_source(kernel))
+    advance = function(kernel_source(kernel, interpreted=where == "cpu"))
     if where == "cuda":
         advance.warmup(torch.int64, torch.float64, torch.float64, grid=(1,), num_warps=WARPS)
     return advance
@@ -62,7 +62,11 @@ def run(stretches: Sequence[Stretch]) -> list[Outcome]:
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # most of compiling runs outside Python
             list(pool.map(_compiled, groups, ["cuda"] * len(groups)))
     launches = [_Launch([stretches[i] for i in members]) for members in groups.values()]
-    found = {i: done for members, launch in zip(groups.values(), launches, strict=True) for i, done in zip(members, launch.outcomes(), strict=True)}
+    found = {
+        i: done
+        for members, launch in zip(groups.values(), launches, strict=True)
+        for i, done in zip(members, launch.outcomes(), strict=True)
+    }
     return [found[i] for i in range(len(stretches))]
 
 

@@ -22,7 +22,15 @@ class Job:
 
     @classmethod
     def fresh(cls, program: Program, seed: int, ids: Array, stop: int, checkpoints: Array) -> "Job":
-        return cls(program, seed, ids, np.broadcast_to(program.first[:, None], (len(program.first), len(ids))), 1, stop, checkpoints)
+        return cls(
+            program,
+            seed,
+            ids,
+            np.broadcast_to(program.first[:, None], (len(program.first), len(ids))),
+            1,
+            stop,
+            checkpoints,
+        )
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ import numpy as np
 
 from harness.model import calculus, graph
 from harness.model.arrays import evaluate
-from harness.model.graph import PATH, STEP, N, Node
+from harness.model.graph import PATH, STEP, Node
 from harness.model.minimizer import HUGE, hessian
 from harness.model.operations import Array
+from harness.model.sequences import evaluate_at, sequence_of
 from harness.model.system import System
 
 # State variables at most. Noise that depends on the state needs matrices of the square of that size.
@@ -58,15 +59,14 @@ class Linear:
             raise NotLinear("it needs a noise variance that is a quadratic in x")
         if system.noise.batch and calculus.degree(system.update["x"], [*variables]) > 1:
             raise NotLinear("it needs a quadratic loss on every row")
-        if "cumsum" in (used := graph.operations(roots + [system.noise.variance], STEP)) or "call" in used:
-            raise NotLinear("it needs schedules in closed form")
         if system.noise.batch and system.query.varies & STEP:
             raise NotLinear("with minibatches it needs a query point that does not depend on n")
         if self.size - 1 > (most := MOST_STATE[self.multiplicative]):
             raise NotLinear(f"with this noise it takes {most} state variables at most")
-        self.smooth = not used & {"floor", "sin", "cos", "eq"}
-        inputs = {**self._inputs(self._flat(system.first)[None] + 1), N: 2.0 ** np.arange(37)}
-        if np.any(evaluate([system.noise.variance], inputs)[0] < 0):
+        schedules = [sequence_of(node) for node in graph.shared_by_paths([*roots, system.noise.variance])]
+        self.smooth = all(schedule.smooth for schedule in schedules if schedule.root.varies)
+        self.reach = min([np.inf, *(schedule.reach for schedule in schedules if schedule.root.varies)])
+        if system.noise.tail and system.noise.tail <= 2:
             raise NotLinear("it needs noise of finite variance")
 
     def _flat(self, state: dict[str, Array]) -> Array:
@@ -79,8 +79,10 @@ class Linear:
     def _on_grid(self, roots: list[Node], n: Array, states: Array, noise: Array) -> Array:
         """The roots side by side, as an array (n, probe, value)."""
         inputs = self._inputs(np.tile(states, (len(n), 1)))
-        inputs |= {self._noise: np.tile(noise, (len(n), 1)), N: np.repeat(n, len(states))}
-        return np.concatenate(evaluate(roots, inputs), axis=1).reshape(len(n), len(states), -1)
+        inputs[self._noise] = np.tile(noise, (len(n), 1))
+        return np.concatenate(evaluate_at(roots, inputs, np.repeat(n, len(states))), axis=1).reshape(
+            len(n), len(states), -1
+        )
 
     def _quadratic(self, function: Callable[[Array], Array]) -> Array:
         """The coefficients (..., pair) of a quadratic function from states (probe, state) to (probe, ...)."""
@@ -115,7 +117,7 @@ class Linear:
 
     def variance(self, n: Array) -> Array:
         """Of each coordinate of noise that does not depend on the state: (n, coordinate)."""
-        return evaluate([graph.spread(self.system.noise.variance, self._noise.size)], {N: n})[0]
+        return evaluate_at([graph.spread(self.system.noise.variance, self._noise.size)], {}, n)[0]
 
     def covariance(self, n: Array) -> Array:
         """Of the noise, as quadratics in z: (n or 1, coordinate, coordinate, pair)."""
@@ -124,7 +126,9 @@ class Linear:
 
         def of_law(states: Array) -> Array:
             roots = [graph.spread(system.noise.variance, d)]
-            return self._on_grid(roots, n, states, np.zeros((len(states), d))).swapaxes(0, 1)[..., None] * np.eye(d)
+            return self._on_grid(roots, n, states, np.zeros((len(states), d))).swapaxes(0, 1)[
+                ..., None
+            ] * np.eye(d)
 
         def of_rows(states: Array) -> Array:
             result = np.empty((len(states), 1, d, d))

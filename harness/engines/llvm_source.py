@@ -23,8 +23,8 @@ from harness.model.graph import Node
 TYPES = {"f64": "double", "f32": "float", "i64": "i64", "i32": "i32", "word": "i64", "bool": "i1"}
 FLOAT = {"add": "fadd contract", "sub": "fsub contract", "mul": "fmul contract", "div": "fdiv"}
 FLOAT |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
-INTEGER = {"add": "add", "sub": "sub", "shl": "shl", "shr": "lshr", "mask": "and", "xor": "xor"}
-INTEGER |= {"and": "and", "or": "or", "lt": "icmp slt"}
+INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "shl": "shl", "shr": "lshr", "mask": "and", "xor": "xor"}
+INTEGER |= {"and": "and", "or": "or"}
 INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "fma": "fma"}
 
 
@@ -39,10 +39,14 @@ class Tiling:
         """For vector registers of this many doubles."""
         if not kernel.source:
             return cls(register, register, 1 << 30)
-        width = 4 * register if kernel.length < 2000 else 2 * register
+        width = min(4 * register, 16) if kernel.length < 1000 else max(2 * register, 8)
         stride = Stream(kernel.source, kernel.draws).stride
         lanes = max(width, 64 if kernel.slots + stride <= 32 else 32 if kernel.slots + stride <= 64 else 16)
-        return cls(width, lanes, 4 * max(1, 512 // (lanes * stride)) if stride <= 2 else max(1, 2048 // (lanes * stride)))
+        return cls(
+            width,
+            lanes,
+            4 * max(1, 512 // (lanes * stride)) if stride <= 2 else max(1, 2048 // (lanes * stride)),
+        )
 
 
 class _Function(Printer):
@@ -75,12 +79,16 @@ class _Function(Printer):
         return self.let(f"load {self.vector(dtype)}, ptr {self.at(pointer, index, dtype)}, align 4")
 
     def write(self, value: str, pointer: str, index: object, dtype: str = "f64") -> None:
-        self.lines.append(f"store {self.vector(dtype)} {value}, ptr {self.at(pointer, index, dtype)}, align 4")
+        self.lines.append(
+            f"store {self.vector(dtype)} {value}, ptr {self.at(pointer, index, dtype)}, align 4"
+        )
 
     def splat(self, scalar: str, dtype: str) -> str:
         vector = self.vector(dtype)
         one = self.let(f"insertelement {vector} poison, {TYPES[dtype]} {scalar}, i32 0")
-        return self.let(f"shufflevector {vector} {one}, {vector} poison, {self.vector('i32')} zeroinitializer")
+        return self.let(
+            f"shufflevector {vector} {one}, {vector} poison, {self.vector('i32')} zeroinitializer"
+        )
 
     def broadcast(self, pointer: str, index: object) -> str:
         return self.splat(self.let(f"load double, ptr {self.at(pointer, index)}"), "f64")
@@ -96,7 +104,9 @@ class _Function(Printer):
         return self.let(f"call {result} @llvm.{name}({', '.join(map(' '.join, args))})")
 
     @contextmanager
-    def loop(self, start: object, stop: object, step: int = 1, sums: Sequence[list[str]] = ()) -> Iterator[str]:
+    def loop(
+        self, start: object, stop: object, step: int = 1, sums: Sequence[list[str]] = ()
+    ) -> Iterator[str]:
         """A counted loop. Each of `sums` gets a running value's name, and the body appends the next."""
         name, before, i = self.fresh("loop"), self.block, self.fresh("%i")
         self.lines.append(f"br label %{name}")
@@ -105,7 +115,9 @@ class _Function(Printer):
         place = len(self.lines)
         for running in sums:
             running.append(self.fresh("%sum"))
-        self.lines.append(f"br i1 {self.let(f'icmp slt i64 {i}, {stop}')}, label %{name}.body, label %{name}.end")
+        self.lines.append(
+            f"br i1 {self.let(f'icmp slt i64 {i}, {stop}')}, label %{name}.body, label %{name}.end"
+        )
         self.label(f"{name}.body")
         yield i
         self.lines[place:place] = [
@@ -136,7 +148,9 @@ class _Function(Printer):
         if node.op in (table := FLOAT if dtype[0] == "f" else INTEGER):
             return self.let(f"{table[node.op]} {kind} {args[0]}, {args[1]}")
         if node.op in INTRINSICS:
-            return self.call(f"{INTRINSICS[node.op]}.v{self.width}{dtype}", kind, [(kind, arg) for arg in args])
+            return self.call(
+                f"{INTRINSICS[node.op]}.v{self.width}{dtype}", kind, [(kind, arg) for arg in args]
+            )
         match node.op:
             case "neg":
                 return self.let(f"fneg {kind} {args[0]}")
@@ -145,10 +159,10 @@ class _Function(Printer):
             case "min" | "max":  # a NaN in the first argument stays
                 beyond = self.let(f"fcmp {'olt' if node.op == 'min' else 'ogt'} {kind} {args[1]}, {args[0]}")
                 return self._select(beyond, args[1], args[0], dtype)
-            case "mul" | "mulhi":
-                word = self.let(f"and {kind} {args[0]}, {self.constant(2**32 - 1, dtype)}")
-                product = self.let(f"mul {kind} {word}, {args[1]}")
-                return product if node.op == "mul" else self.let(f"lshr {kind} {product}, {self.constant(32, dtype)}")
+            case "cast" if node.dtype == "word":
+                return args[0]
+            case "cast" if node.dtype == "i64":
+                return self.let(f"and {kind} {args[0]}, {self.constant(2**32 - 1, dtype)}")
             case "cast" | "bitcast":
                 how = "bitcast" if node.op == "bitcast" else "trunc" if dtype == "word" else "sitofp"
                 return self.let(f"{how} {kind} {args[0]} to {result}")
@@ -202,7 +216,9 @@ def _fill(source: str, width: int) -> _Function:
 
 def _advance(kernel: Kernel, tiling: Tiling) -> _Function:
     """advance: step from each of `stops` to the next, and record at all but the first and the last."""
-    pointers = ", ".join(f"ptr noalias %{name}" for name in ("state", "ids", "numbers", "table", "stops", "out", "buffer"))
+    pointers = ", ".join(
+        f"ptr noalias %{name}" for name in ("state", "ids", "numbers", "table", "stops", "out", "buffer")
+    )
     f = _Function(f"@advance({pointers}, i64 %paths, i64 %records, i64 %seed)", tiling.width)
     stream, lanes = kernel.source and Stream(kernel.source, kernel.draws), tiling.lanes
 
@@ -219,7 +235,11 @@ def _advance(kernel: Kernel, tiling: Tiling) -> _Function:
             if node.op != "draws" or not stream:
                 return f.broadcast("%numbers" if node.op == "number" else row, node.data)
             value = f.read(f.at(noise, lane, stream.dtype), node.data * lanes, stream.dtype)
-            return value if stream.dtype == "f64" else f.let(f"fpext {f.vector('f32')} {value} to {f.vector('f64')}")
+            return (
+                value
+                if stream.dtype == "f64"
+                else f.let(f"fpext {f.vector('f32')} {value} to {f.vector('f64')}")
+            )
 
         f.load = load
         return state
@@ -230,7 +250,9 @@ def _advance(kernel: Kernel, tiling: Tiling) -> _Function:
         tile = f.at("%state", f.let(f"mul i64 {path}, {kernel.slots}"))
         target = stop(f.let(f"add i64 {k}, 1"))
         with f.loop(stop(k), target, tiling.chunk) as begin:
-            end = f.call("smin.i64", "i64", [("i64", f.let(f"add i64 {begin}, {tiling.chunk}")), ("i64", target)])
+            end = f.call(
+                "smin.i64", "i64", [("i64", f.let(f"add i64 {begin}, {tiling.chunk}")), ("i64", target)]
+            )
             noise_of = _refill(f, stream, lanes, path, begin, end) if stream else str
             with f.loop(begin, end) as n, f.loop(0, lanes, tiling.width) as lane:
                 state, values = enter(tile, lane, n, noise_of(n)), {}
@@ -250,7 +272,9 @@ def _advance(kernel: Kernel, tiling: Tiling) -> _Function:
     return f
 
 
-def _refill(f: _Function, stream: Stream, lanes: int, path: str, begin: str, end: str) -> Callable[[str], str]:
+def _refill(
+    f: _Function, stream: Stream, lanes: int, path: str, begin: str, end: str
+) -> Callable[[str], str]:
     """Fill the buffer for the steps from begin to end. Return where a step finds its numbers."""
 
     def place(n: str) -> str:
@@ -259,9 +283,13 @@ def _refill(f: _Function, stream: Stream, lanes: int, path: str, begin: str, end
     first = f.let(f"udiv i64 {place(begin)}, {stream.per_block}")
     last = f.let(f"udiv i64 {f.let(f'add i64 {place(end)}, {stream.per_block - 1}')}, {stream.per_block}")
     ids, blocks = f.at("%ids", path, "word"), f.let(f"sub i64 {last}, {first}")
-    f.lines.append(f"call void @fill(ptr %buffer, ptr {ids}, i64 {lanes}, i64 {first}, i64 {blocks}, i64 %seed)")
+    f.lines.append(
+        f"call void @fill(ptr %buffer, ptr {ids}, i64 {lanes}, i64 {first}, i64 {blocks}, i64 %seed)"
+    )
     base = f.let(f"mul i64 {first}, {stream.per_block}")
-    return lambda n: f.at("%buffer", f.let(f"mul i64 {f.let(f'sub i64 {place(n)}, {base}')}, {lanes}"), stream.dtype)
+    return lambda n: f.at(
+        "%buffer", f.let(f"mul i64 {f.let(f'sub i64 {place(n)}, {base}')}, {lanes}"), stream.dtype
+    )
 
 
 def _module(functions: Sequence[_Function]) -> str:
@@ -271,9 +299,11 @@ def _module(functions: Sequence[_Function]) -> str:
 
 
 def fill_source(source: str, register: int) -> str:
-    return _module([_fill(source, 2 * register)])
+    return _module([_fill(source, 4 * register)])
 
 
 def kernel_source(kernel: Kernel, register: int) -> str:
-    fill = [_fill(kernel.source, 2 * register)] if kernel.source else []
+    fill = (
+        [_fill(kernel.source, min(4 * register, Tiling.of(kernel, register).lanes))] if kernel.source else []
+    )
     return _module([*fill, _advance(kernel, Tiling.of(kernel, register))])

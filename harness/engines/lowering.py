@@ -10,7 +10,7 @@ from harness.model import graph
 from harness.model.arrays import evaluate
 from harness.model.graph import ROW, STEP, Node
 from harness.model.operations import Array
-from harness.model.sequences import Sequence
+from harness.model.sequences import Sequence, sequence_of
 from harness.model.system import System
 
 COSTLY = {"exp", "log", "log1p", "softplus", "sigmoid", "sin", "cos", "tanh", "gamma", "draws"}
@@ -50,6 +50,11 @@ class Kernel:
     @functools.cached_property
     def opaque(self) -> bool:
         return any(node.op == "opaque" for node in graph.order(self.update + self.outputs))
+
+    @functools.cached_property
+    def operations(self) -> int:
+        """About how many calls one step takes on whole tensors."""
+        return sum(bool(node.args) + 30 * (node.op == "opaque") for node in graph.order(self.update)) + 1
 
     @functools.cached_property
     def length(self) -> int:
@@ -113,7 +118,7 @@ def lower(system: System, watch: Mapping[str, Node | Tally]) -> Program:
     fixed: list[Node] = []
     scheduled: list[Node] = []
     offset = 0
-    for node in _shared_by_paths(roots):
+    for node in graph.shared_by_paths(roots):
         if node.varies:
             leaves[node] = graph.leaf("column", len(scheduled), varies=STEP)
             scheduled.append(node)
@@ -123,7 +128,7 @@ def lower(system: System, watch: Mapping[str, Node | Tally]) -> Program:
             offset += node.size
 
     def replace(node: Node, args: list[Node]) -> Node:
-        return leaves.get(node) or (node if _is_shared(node) else graph.rebuild(node, args))
+        return leaves.get(node) or (node if graph.is_shared(node) else graph.rebuild(node, args))
 
     lowered = graph.rewrite(roots, replace)
     kernel = Kernel(
@@ -139,22 +144,8 @@ def lower(system: System, watch: Mapping[str, Node | Tally]) -> Program:
         system,
         kernel,
         numbers=np.concatenate([np.empty(0), *(value[0] for value in evaluate(fixed, {}))]),
-        schedule=tuple(map(Sequence, scheduled)),
+        schedule=tuple(map(sequence_of, scheduled)),
         first=np.concatenate([first[name] for name in state]),
         slots=slots,
         outputs=tuple(watch),
     )
-
-
-def _is_shared(node: Node) -> bool:
-    same_on_all_paths = node.varies == 0 or (node.varies == STEP and node.size == 1)
-    return same_on_all_paths and node.dtype == "f64" and node.op != "const"
-
-
-def _shared_by_paths(roots: list[Node]) -> list[Node]:
-    """The largest subexpressions that are the same on all paths."""
-    nodes, reached = graph.order(roots), set(roots)
-    for node in reversed(nodes):
-        if node in reached and not _is_shared(node):
-            reached.update(node.args)
-    return [node for node in nodes if node in reached and _is_shared(node)]

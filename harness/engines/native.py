@@ -50,7 +50,12 @@ class Function:
             self._call = ctypes.CFUNCTYPE(None)(self._owner.get_function_address(name))
 
     def __call__(self, *args: np.ndarray | int) -> None:
-        self._call(*(ctypes.c_void_p(a.ctypes.data) if isinstance(a, np.ndarray) else ctypes.c_uint64(a) for a in args))
+        self._call(
+            *(
+                ctypes.c_void_p(a.ctypes.data) if isinstance(a, np.ndarray) else ctypes.c_uint64(a)
+                for a in args
+            )
+        )
 
 
 def aligned(*shape: int, dtype: Any = float) -> np.ndarray:

@@ -20,13 +20,14 @@ def philox(counter: Sequence[Node], key: Sequence[Node]) -> tuple[Node, Node, No
     a, b, c, d = counter
     for i in range(10):
         first, second = key[0] + i * 0x9E3779B9 % 2**32, key[1] + i * 0xBB67AE85 % 2**32
-        a, b, c, d = (
-            apply("xor", apply("mulhi", c, 0xCD9E8D57), apply("xor", b, first)),
-            c * 0xCD9E8D57,
-            apply("xor", apply("mulhi", a, 0xD2511F53), apply("xor", d, second)),
-            a * 0xD2511F53,
-        )
+        p, q = _cast(a, "i64") * 0xD2511F53, _cast(c, "i64") * 0xCD9E8D57
+        a, c = _mix(q, b, first), _mix(p, d, second)
+        b, d = _cast(q, "word"), _cast(p, "word")
     return a, b, c, d
+
+
+def _mix(product: Node, word: Node, key: Node) -> Node:
+    return apply("xor", _cast(apply("shr", product, 32), "word"), apply("xor", word, key))
 
 
 def _cast(value: Node, dtype: str) -> Node:

@@ -35,7 +35,11 @@ def scalarise(roots: Sequence[Node]) -> list[Node]:
 
 
 def _add_up(terms: Sequence[Node]) -> Node:
-    return functools.reduce(operator.add, terms)
+    """A long sum goes in several chains, since each addition must wait for the one before it."""
+    chains = 4 if len(terms) > 12 else 1
+    return functools.reduce(
+        operator.add, (functools.reduce(operator.add, terms[i::chains]) for i in range(chains))
+    )
 
 
 def _write_out_batch(node: Node, args: list[Node]) -> Node:
@@ -60,7 +64,10 @@ def _coordinates(node: Node, args: list[list[Node]]) -> list[Node]:
         case "matvec":
             matrix, vector = args
             across, down = (node.size, 1) if node.data else (1, len(vector))
-            return [_add_up([matrix[i * down + j * across] * v for j, v in enumerate(vector)]) for i in range(node.size)]
+            return [
+                _add_up([matrix[i * down + j * across] * v for j, v in enumerate(vector)])
+                for i in range(node.size)
+            ]
         case "mean_rows":
             return [graph.shaped("mean_rows", [term, args[1][0]], 1) for term in args[0]]
     return [graph.apply(node.op, *(arg[i % len(arg)] for arg in args)) for i in range(node.size)]

@@ -12,22 +12,51 @@ from harness.engines.scalars import scalarise
 from harness.model import graph
 from harness.model.graph import Node
 
-BLOCK = 128  # paths in one program
+BLOCK = 32  # paths in one program: one warp
 # What a program reads about its stretch: sizes, and offsets into the three buffers.
-FIELDS = ("paths", "first_program", "records", "block", "seed", "ids", "stops", "state", "numbers", "table", "out")
+FIELDS = (
+    "paths",
+    "first_program",
+    "records",
+    "block",
+    "seed",
+    "ids",
+    "stops",
+    "state",
+    "numbers",
+    "table",
+    "out",
+)
 NUMBERS_IN_REGISTERS = 40
 
 TYPES = {"f64": "float64", "f32": "float32", "i64": "int64", "i32": "int32", "word": "uint32", "bool": "int1"}
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
 INFIX |= {"and": "&", "or": "|", "mask": "&", "xor": "^", "shl": "<<"}
-NATIVE = ("sin", "cos", "exp", "log")
-CALLS = {name: name for name in (*NATIVE, "abs", "sqrt", "floor", "fma", "where")} | {"mulhi": "umulhi"}
+NATIVE = ("exp", "log")
+CALLS = {name: name for name in (*NATIVE, "abs", "sqrt", "floor", "fma", "where")}
+
+
+def _whole(name: str) -> str:
+    """A value for each path, also where all paths have the same."""
+    return f"tl.broadcast_to({name}, ({BLOCK},))"
+
+
+def _assembly(code: str, constraints: str, args: str, result: str) -> str:
+    return f'tl.inline_asm_elementwise("{code}", "{constraints}", [{args}], tl.{result}, False, 1)'
 
 
 class _Function(Printer):
-    def __init__(self, header: str) -> None:
+    def __init__(self, header: str, interpreted: bool = True) -> None:
         super().__init__()
-        self.lines = ["import triton", "import triton.language as tl", "", "", "@triton.jit", f"def {header}:"]
+        self._interpreted = interpreted
+        self.lines = [
+            "import triton",
+            "import triton.language as tl",
+            "",
+            "",
+            "@triton.jit",
+            f"def {header}:",
+        ]
         self._depth = 1
         self.load: Callable[[Node], str] = str
 
@@ -45,13 +74,32 @@ class _Function(Printer):
         yield
         self._depth -= 1
 
+    # Triton's coalescing pass walks the whole kernel for each vector load and store, which takes a minute
+    # at 32 dimensions. These need no coalescing, so on a device they are single instructions that it skips.
+
+    def read(self, pointers: str) -> str:
+        if self._interpreted:
+            return self.let(f"tl.load({pointers})")
+        return self.let(_assembly("ld.global.f64 $0, [$1];", "=d,l", f"({pointers}).to(tl.int64)", "float64"))
+
+    def write(self, pointers: str, value: str) -> None:
+        if self._interpreted:
+            self.line(f"tl.store({pointers}, {value})")
+        else:
+            self.line(
+                _assembly("st.global.f64 [$1], $2;", "=r,l,d", f"({pointers}).to(tl.int64), {value}", "int32")
+            )
+
     def constant(self, value: float, dtype: str) -> str:
         """Typed, since Triton would round a bare number to float32."""
         text = repr(value) if abs(value) < float("inf") else f'float("{value}")'
-        return self.let(f"tl.full(({BLOCK},), {text}, tl.{TYPES[dtype]})")
+        return self.let(f"tl.full((), {text}, tl.{TYPES[dtype]})")
 
     def sums_over_rows(self, row: Node, terms: list[Node], values: Values) -> list[str]:
-        sums, i = [self.constant(0.0, "f64") for _ in terms], self.let("tl.full((), 0, tl.int32)")
+        sums, i = (
+            [self.let(f"tl.full(({BLOCK},), 0.0, tl.float64)") for _ in terms],
+            self.let("tl.full((), 0, tl.int32)"),
+        )
         with self.under(f"while {i} < {row.data}"):
             added = self.compute(terms, {**values, row: i})
             self.line(*(f"{total} += {term}" for total, term in zip(sums, added, strict=True)), f"{i} += 1")
@@ -78,13 +126,19 @@ class _Function(Printer):
                 return self.let(f"{a}.to({dtype}, bitcast={node.op == 'bitcast'})")
             case "cell":
                 place, width = node.data
-                return self.let(f"tl.load(numbers + {a}.to(tl.int32) * {width} + {place}) + zero")
+                cells = f"numbers + {a}.to(tl.int32) * {width} + {place}"
+                return self.let(f"tl.load({cells})") if node.args[0].op == "every_row" else self.read(cells)
+            case "rarely":
+                value, some = self.let(_whole(b)), f"tl.max({_whole(a)}.to(tl.int32)) > 0"
+                with self.under(f"if {'True' if self._interpreted else some}"):
+                    self.line(f"{value} = tl.where({a}, tl.{node.data}({args[1]}), {value})")
+                return value
         raise AssertionError(f"cannot print {node.op}")
 
     def random_block(self, source: str, counter: str) -> list[str]:
         """The numbers of one block, for the paths `path` and the key `seed`."""
-        words = [f"({word}).to(tl.uint32)" for word in (counter, f"({counter}) >> 32", "seed", "seed >> 32")]
-        inputs = ["path", *(self.let(f"tl.broadcast_to({word}, ({BLOCK},))") for word in words)]
+        words = (counter, f"({counter}) >> 32", "seed", "seed >> 32")
+        inputs = ["path", *(self.let(f"({word}).to(tl.uint32)") for word in words)]
         load, self.load = self.load, lambda node: inputs[philox.INPUTS.index(node.data)]
         names = self.compute(philox.block(source), {})
         self.load = load
@@ -104,7 +158,9 @@ def fill_source(source: str) -> str:
         "path = tl.load(ids + lane).to(tl.uint32)",
     )
     names = f.random_block(source, f.let("tl.load(job + 1) + block"))
-    f.line(*(f"tl.store(buffer + (block * {len(names)} + {i}) * lanes + lane, {v})" for i, v in enumerate(names)))
+    f.line(
+        *(f"tl.store(buffer + (block * {len(names)} + {i}) * lanes + lane, {v})" for i, v in enumerate(names))
+    )
     return f.text()
 
 
@@ -113,21 +169,22 @@ def steps_per_block(kernel: Kernel) -> int:
     return max(1, stream.per_block // stream.stride) if stream else 1
 
 
-def kernel_source(kernel: Kernel) -> str:
+def kernel_source(kernel: Kernel, interpreted: bool) -> str:
     """kernel: program p runs its paths of the stretch that `integers[p]` points to.
 
     `t` counts steps from the first one of the random block in which the stretch starts.
     """
-    f = _Function("kernel(integers, floats, results)")
+    f = _Function("kernel(integers, floats, results)", interpreted)
     f.line("job = integers + tl.load(integers + tl.program_id(0))")
     f.line(*(f"{name}_ = tl.load(job + {i})" for i, name in enumerate(FIELDS)))
     f.line(
         f"lane = (tl.program_id(0) - first_program_).to(tl.int32) * {BLOCK} + tl.arange(0, {BLOCK})",
         "path = tl.load(integers + ids_ + lane).to(tl.uint32)",
         "seed, stops, numbers, table = seed_, integers + stops_, floats + numbers_, floats + table_",
-        f"zero = tl.full(({BLOCK},), 0x80000000 << 32, tl.uint64).to(tl.float64, bitcast=True)  # x + -0 is x",
     )
-    f.line(*(f"s{i} = tl.load(floats + state_ + {i} * paths_ + lane)" for i in range(kernel.slots)))
+    f.line("state, out = floats + state_ + lane, results + out_ + lane")
+    for i in range(kernel.slots):
+        f.line(f"s{i} = {f.read(f'state + {i} * paths_')}")
     update, outputs = (expand(scalarise(roots), NATIVE) for roots in (kernel.update, kernel.outputs))
     row, noise = "", {}
 
@@ -136,7 +193,7 @@ def kernel_source(kernel: Kernel) -> str:
             return f.let(f"s{node.data}")
         if node.op == "draws":
             return f.let(f"{draw(node.data)}.to(tl.float64)")
-        return f.let(f"tl.load({'numbers' if node.op == 'number' else row} + {node.data}) + zero")
+        return f.let(f"tl.load({'numbers' if node.op == 'number' else row} + {node.data})")
 
     def draw(place: int) -> str:
         assert kernel.source
@@ -175,14 +232,15 @@ def kernel_source(kernel: Kernel) -> str:
             row, values = f.let(f"table + target * {kernel.columns}"), dict(kept)
             f.compute_means(outputs, values)
             for i, name in enumerate(f.compute(outputs, values)):
-                f.line(f"tl.store(results + out_ + (k * {len(outputs)} + {kernel.slots + i}) * paths_ + lane, {name})")
+                f.write(f"out + (k * {len(outputs)} + {kernel.slots + i}) * paths_", _whole(name))
             for slot, empty in kernel.restarts:
-                f.line(f"s{slot} = {f.constant(empty, 'f64')}")
+                f.line(f"s{slot} = {_whole(f.constant(empty, 'f64'))}")
         f.line("k += 1")
-    f.line(*(f"tl.store(results + out_ + {i} * paths_ + lane, s{i})" for i in range(kernel.slots)))
+    for i in range(kernel.slots):
+        f.write(f"out + {i} * paths_", f"s{i}")
     return f.text()
 
 
 def _step(f: _Function, update: Sequence[Node], values: Values) -> None:
     f.compute_means(update, values)
-    f.line(*(f"s{i} = {name}" for i, name in enumerate(f.compute(update, values))), "t += 1")
+    f.line(*(f"s{i} = {_whole(name)}" for i, name in enumerate(f.compute(update, values))), "t += 1")

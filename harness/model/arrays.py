@@ -1,8 +1,9 @@
 """Evaluating a graph on whole arrays, with NumPy or a library like it.
 
-Every value broadcasts against the axes (paths, data rows, coordinates).
+Every value broadcasts against the axes (coordinates, data rows, paths).
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,55 +23,63 @@ class Arrays:
     def array(self, values: Any) -> Any:
         return np.asarray(values)
 
-    def indices(self, values: Any) -> Any:
-        return values.astype(np.int64)
-
-    def opaque(self, node: Node, args: list[Any]) -> Any:
-        return node.data.on_numpy(*args)
-
-    def compute(self, node: Node, args: list[Any]) -> Any:
+    def operation(self, node: Node) -> Callable[..., Any]:
+        """The function from the values of the node's arguments to its own."""
         if node.op in self.elementwise:
-            return self.elementwise[node.op](*args)
-        xp = self.library
+            return self.elementwise[node.op]
+        xp, size = self.library, node.size
         match node.op:
             case "const":
-                return self.array(np.full((1, 1, 1), node.data, bool if node.dtype == "bool" else float))
+                return lambda: self.array(
+                    np.full((1, 1, 1), node.data, bool if node.dtype == "bool" else float)
+                )
             case "param":
-                return self.array(node.data.array.reshape(1, 1, -1))
-            case "sum":
-                return args[0].sum(-1)[..., None]
-            case "index":
-                return args[0][..., node.data : node.data + 1]
-            case "spread":
-                return xp.broadcast_to(args[0], (*args[0].shape[:2], node.size))
-            case "stack":
-                shape = np.broadcast_shapes(*(tuple(arg.shape) for arg in args))
-                return xp.concatenate([xp.broadcast_to(arg, shape) for arg in args], -1)
-            case "matvec":
-                matrix = args[0].reshape(-1, node.size) if node.data else args[0].reshape(node.size, -1).T
-                return args[1] @ matrix
+                return lambda: self.array(node.data.array.reshape(-1, 1, 1))
             case "every_row":
-                return self.array(np.arange(float(node.data)).reshape(1, -1, 1))
+                return lambda: self.array(np.arange(float(node.data)).reshape(1, -1, 1))
+            case "sum":
+                return functools.partial(xp.sum, axis=0, keepdims=True)
+            case "mean_rows":
+                return lambda terms, _: xp.mean(terms, axis=1, keepdims=True)
+            case "index":
+                return lambda vector: vector[node.data : node.data + 1]
+            case "spread":
+                return lambda value: xp.broadcast_to(value, (size, *value.shape[1:]))
+            case "stack":
+                return self._stack
+            case "matvec":
+                return functools.partial(self._matvec, size, node.data)
             case "sampled_row":
-                return args[0].swapaxes(1, 2)
+                return lambda rows: rows.swapaxes(0, 1)
             case "lookup":
                 width, first = node.data
-                return args[0].reshape(-1, width)[:, first : first + node.size][self.indices(args[1][..., 0])]
-            case "mean_rows":
-                return args[0].mean(1)[:, None]
+                return lambda table, rows: self.gather(
+                    table.reshape(-1, width).T[first : first + size], rows[0]
+                )
             case "opaque":
-                return self.opaque(node, args)
+                return node.data.on_numpy
         raise AssertionError(f"no value for {node.op} {node.data}")
+
+    def gather(self, columns: Any, rows: Any) -> Any:
+        return columns[:, rows.astype(np.int64)]
+
+    def _stack(self, *values: Any) -> Any:
+        shape = np.broadcast_shapes(*(tuple(value.shape) for value in values))
+        return self.library.concatenate([self.library.broadcast_to(value, shape) for value in values])
+
+    def _matvec(self, size: int, transposed: bool, numbers: Any, vector: Any) -> Any:
+        matrix = numbers.reshape(-1, size).T if transposed else numbers.reshape(size, -1)
+        return (matrix @ vector.reshape(vector.shape[0], -1)).reshape(size, *vector.shape[1:])
 
 
 def evaluate(roots: Sequence[Node], inputs: Mapping[Node, Any]) -> list[Array]:
     """Each root as an array (paths, size). An input is such an array, one vector, or a number."""
     arrays = Arrays()
     values = {
-        node: np.asarray(value, dtype=float).reshape(-1, 1, node.size) for node, value in inputs.items()
+        node: np.asarray(value, dtype=float).reshape(-1, 1, node.size).T for node, value in inputs.items()
     }
-    paths = max((len(value) for value in values.values()), default=1)
+    paths = max((value.shape[-1] for value in values.values()), default=1)
     with np.errstate(all="ignore"):
         for node in graph.order(roots, known=values):
-            values[node] = arrays.compute(node, [values[arg] for arg in node.args])
-    return [np.broadcast_to(values[root][:, 0], (paths, root.size)) for root in roots]
+            values[node] = arrays.operation(node)(*(values[arg] for arg in node.args))
+    return [np.broadcast_to(values[root][:, 0].T, (paths, root.size)) for root in roots]

@@ -14,7 +14,6 @@ from harness.model.experiment import Experiment
 from harness.model.graph import PATH, N
 from harness.model.minimizer import around
 from harness.model.operations import Array
-from harness.model.sequences import Asymptote
 from harness.model.system import System
 
 RADII = 10.0 ** np.linspace(-3, 4, 57)
@@ -55,8 +54,10 @@ def _levels_off(values: Array) -> bool:
 
 def _lipschitz_constant(system: System) -> float:
     """The steepest change of the gradient between probes; infinite if it jumps, or steepens far away."""
-    points = _Probes(system).points
-    a, b = (part.reshape(-1, points.shape[-1]) for part in (points[:, ::2], np.roll(points, 1, axis=0)[:, 1::2]))
+    probes = _Probes(system)
+    # Some segments end at the opposite probe's side, and so pass through the centre.
+    ends = np.concatenate([probes.points[:, [1, 0]], np.roll(probes.points[:, 2:], 2, axis=1)], axis=1)
+    a, b = probes.flat, (probes.center + 0.7 * (ends - probes.center)).reshape(probes.flat.shape)
     slopes = []
     for _ in range(20):  # halve each segment towards its larger change, where a jump would be
         at_a, at_middle, at_b = (system.loss.gradients(end) for end in (a, (a + b) / 2, b))
@@ -64,23 +65,20 @@ def _lipschitz_constant(system: System) -> float:
         left = (np.linalg.norm(at_a - at_middle, axis=1) > np.linalg.norm(at_middle - at_b, axis=1))[:, None]
         a, b = np.where(left, a, (a + b) / 2), np.where(left, (a + b) / 2, b)
     by_radius = np.max(slopes, axis=0).reshape(len(RADII), -1)
-    by_radius[0] = by_radius[1]  # the first segments wrap round to the farthest points
     smooth = np.max(slopes[-1]) <= 8 * np.max(slopes[-8]) + 1e-12
     return float(np.max(slopes[:10])) if smooth and _levels_off(by_radius) else np.inf
 
 
 def _second_moment(system: System) -> bool:
     probes = _Probes(system)
-    early, late = (system.noise_variance(probes.flat, n).reshape(probes.grad_sq.shape) for n in (2**10, 2**30))
+    early, late = (
+        system.noise_variance(probes.flat, n).reshape(probes.grad_sq.shape) for n in (2**10, 2**30)
+    )
     return _levels_off(early / (1 + probes.grad_sq)) and bool(np.all(late <= 2 * early))
 
 
-def _step(system: System) -> Asymptote | None:
-    return Asymptote.of(system.schedule) if system.schedule else None
-
-
 def _decreasing(system: System) -> bool:
-    form = _step(system)
+    form = system.step_form
     n = np.unique(np.r_[1:1025, np.floor(2 ** np.arange(10, 20, 0.1))])
     return bool(form and system.schedule and form.vanishes and np.all(np.diff(system.schedule(n)) <= 0))
 
@@ -92,13 +90,15 @@ def _constant_momentum(system: System) -> bool:
 
 def _enough_moments(system: System) -> bool:
     """Moments are bounded up to order 1/growth, and a finite variance is assumed elsewhere."""
-    form, order = _step(system), max(2, 0.999 / max(system.noise.growth, 1e-3))
+    form, order = system.step_form, max(2, 0.999 / max(system.noise.growth, 1e-3))
     return bool(form and form.summable(1 + order / 2))
 
 
 def _gradient_growth(system: System) -> bool:
     probes = _Probes(system)
-    return _levels_off(probes.values) or _levels_off(np.where(probes.gaps > 1, probes.gaps / probes.grad_sq, 0))
+    return _levels_off(probes.values) or _levels_off(
+        np.where(probes.gaps > 1, probes.gaps / probes.grad_sq, 0)
+    )
 
 
 def _points_inward(system: System) -> bool:
@@ -110,29 +110,38 @@ def _convex(system: System) -> bool:
     probes = _Probes(system)
     values, gradients = probes.values.ravel(), probes.gradients.reshape(probes.flat.shape)
     tangents = values[:, None] + gradients @ probes.flat.T - (gradients * probes.flat).sum(1)[:, None]
-    return bool(np.all(tangents <= values + 1e-9 * (1 + abs(values).max())))
+    return bool(np.all(tangents <= values + 1e-9 * (1 + abs(values) + abs(values)[:, None] + abs(tangents))))
 
 
 unbiased_noise = Assumption("the noise has mean zero", lambda s: s.noise.growth < 1)
 nonnegative_loss = Assumption("the loss is not negative", lambda s: np.all(_Probes(s).values >= -1e-12))
-bounded_stationary_set = Assumption("the stationary set is bounded", lambda s: np.all(_Probes(s).grad_sq[FAR] > 0))
+bounded_stationary_set = Assumption(
+    "the stationary set is bounded", lambda s: np.all(_Probes(s).grad_sq[FAR] > 0)
+)
 second_moment = Assumption("E|sampled gradient|² ≤ M′|gradient|² + a′", _second_moment)
 lipschitz_gradient = Assumption("the gradient is Lipschitz", lambda s: _lipschitz_constant(s) < np.inf)
 constant_momentum = Assumption("the momentum is a constant in [0, 1)", _constant_momentum)
 constant_step = Assumption("the step is constant", lambda s: not s.step.varies)
 decreasing_step = Assumption("the step decreases to 0", _decreasing)
-divergent_steps = Assumption("Σε = ∞", lambda s: (form := _step(s)) and not form.summable())
-summable_powers = Assumption("Σε^(2+η) < ∞ for some η < ½", lambda s: (form := _step(s)) and form.power < -0.4)
+divergent_steps = Assumption("Σε = ∞", lambda s: (form := s.step_form) and not form.summable())
+summable_powers = Assumption(
+    "Σε^(2+η) < ∞ for some η < ½", lambda s: (form := s.step_form) and form.power < -0.4
+)
 enough_moments = Assumption("noise moments of an order q with Σε^(1+q/2) < ∞", _enough_moments)
 gradient_growth = Assumption("|gradient|²/gap is small only where the loss is bounded", _gradient_growth)
 one_stationary_point = Assumption("the gradient points away from the one minimiser", _points_inward)
-steep_far_away = Assumption("the gradient stays away from 0 far out", lambda s: _levels_off(1 / np.minimum(_Probes(s).grad_sq, 1) * (RADII[:, None] > 1)))
+steep_far_away = Assumption(
+    "the gradient stays away from 0 far out",
+    lambda s: _levels_off(1 / np.minimum(_Probes(s).grad_sq, 1) * (RADII[:, None] > 1)),
+)
 bounded_domain = Assumption("the domain is closed, convex and bounded", lambda s: s.domain.bounded)
 convex_loss = Assumption("the loss is convex", _convex)
 
 
 def smooth(constant: float) -> Assumption:
-    return Assumption(f"the gradient is {constant:.4g}-Lipschitz", lambda s: _lipschitz_constant(s) <= constant * 1.001)
+    return Assumption(
+        f"the gradient is {constant:.4g}-Lipschitz", lambda s: _lipschitz_constant(s) <= constant * 1.001
+    )
 
 
 def ratio_at_least(delta: float, above: float = 0) -> Assumption:
@@ -140,9 +149,13 @@ def ratio_at_least(delta: float, above: float = 0) -> Assumption:
 
     def holds(system: System) -> bool:
         probes = _Probes(system)
-        return bool(np.all((probes.grad_sq * ROUNDING + 1e-12 >= delta * probes.gaps) | (probes.values < above)))
+        return bool(
+            np.all((probes.grad_sq * ROUNDING + 1e-12 >= delta * probes.gaps) | (probes.values < above))
+        )
 
-    return Assumption(f"|gradient|² ≥ {delta:.4g}·gap" + f" where the loss is over {above:.4g}" * (above > 0), holds)
+    return Assumption(
+        f"|gradient|² ≥ {delta:.4g}·gap" + f" where the loss is over {above:.4g}" * (above > 0), holds
+    )
 
 
 def bounded_gradients(bound: float) -> Assumption:
@@ -152,7 +165,11 @@ def bounded_gradients(bound: float) -> Assumption:
             return bool(np.linalg.norm(system.row_gradients(probes.flat), axis=-1).max() <= bound * ROUNDING)
         largest = evaluate([system.noise.largest], {system.x: probes.flat, N: 1})[0]
         worst = np.linalg.norm(abs(probes.gradients).reshape(probes.flat.shape) + largest, axis=1)
-        return not system.noise.unbounded and not system.noise.largest.varies & ~PATH and worst.max() <= bound * ROUNDING
+        return (
+            not system.noise.unbounded
+            and not system.noise.largest.varies & ~PATH
+            and worst.max() <= bound * ROUNDING
+        )
 
     return Assumption(f"every sampled subgradient has norm {bound:.4g} at most", holds)
 
@@ -168,7 +185,9 @@ def radius(bound: float) -> Assumption:
 
 
 def diameter(bound: float) -> Assumption:
-    return Assumption(f"the domain's diameter is {bound:.4g} at most", lambda s: _extent(s)[1] <= bound * ROUNDING)
+    return Assumption(
+        f"the domain's diameter is {bound:.4g} at most", lambda s: _extent(s)[1] <= bound * ROUNDING
+    )
 
 
 def numbered(label: str, *assumptions: Assumption) -> tuple[Assumption, ...]:

@@ -38,6 +38,10 @@ def gradient(loss: Node, x: Node) -> Node:
                 continue
             guard = _both(guards[node], _selects(node, place))
             term = _pull(node, place, adjoints[node])
+            if node.op == "pow" and node.args[1].literal == 2 and arg.op in ("sin", "cos"):
+                # One sine of the double angle, where the chain rule would take a sine and a cosine.
+                double = apply("sin", 2 * arg.args[0])
+                term, arg = _times(adjoints[node], double if arg.op == "sin" else -double), arg.args[0]
             if guard is not None and (arg.size < guard.size or node.op in ("index", "matvec", "stack")):
                 term, guard = _pull_guarded(node, place, adjoints[node], guard), None
             if node.op == "index":

@@ -70,7 +70,9 @@ def choice(options: Sequence[T]) -> st.SearchStrategy[T]:
     would give other instances under pytest than from the command. Its booleans are free of that.
     """
     bits = (len(options) - 1).bit_length() + 2
-    place = st.tuples(*[st.booleans()] * bits).map(lambda drawn: sum(b << i for i, b in enumerate(drawn[::-1])))
+    place = st.tuples(*[st.booleans()] * bits).map(
+        lambda drawn: sum(b << i for i, b in enumerate(drawn[::-1]))
+    )
     return place.map(lambda i: options[i * len(options) >> bits])
 
 
@@ -93,7 +95,12 @@ def _spectrum(draw: st.DrawFn, random: np.random.Generator, d: int) -> tuple[Arr
 
 
 def _strongly_convex(least: float, most: float, sampled: float | None = None) -> dict[str, Any]:
-    return {"smoothness": most, "sampled_smoothness": sampled or most, "pl": 2 * least, "growth": (2 * least, 0)}
+    return {
+        "smoothness": most,
+        "sampled_smoothness": sampled or most,
+        "pl": 2 * least,
+        "growth": (2 * least, 0),
+    }
 
 
 @st.composite
@@ -153,7 +160,9 @@ def logistic(draw: st.DrawFn) -> Problem:
     )
 
 
-def _separable(draw: st.DrawFn, family: str, term: str, let: dict[str, float], sigmas: Sequence[float], **known: Any) -> Problem:
+def _separable(
+    draw: st.DrawFn, family: str, term: str, let: dict[str, float], sigmas: Sequence[float], **known: Any
+) -> Problem:
     """The sum of a term in u = x - center over the coordinates."""
     _, center, start = _place(draw, 1)
     loss = "sum({})".format(term.replace("U", "(x - center)"))
@@ -199,7 +208,10 @@ def robust(draw: st.DrawFn) -> Problem:
 @st.composite
 def flat_bottomed(draw: st.DrawFn) -> Problem:
     """Quartic at the minimiser, and quadratic from distance 1 on, so that the gradient is Lipschitz."""
-    value, slope = np.where(_U <= 1, _U**4 / 4, 1.5 * _U**2 - 2 * _U + 0.75), np.where(_U <= 1, _U**3, 3 * _U - 2)
+    value, slope = (
+        np.where(_U <= 1, _U**4 / 4, 1.5 * _U**2 - 2 * _U + 0.75),
+        np.where(_U <= 1, _U**3, 3 * _U - 2),
+    )
     known = {"smoothness": 3, "curvature": 0.25, "growth": _growth(value, slope, 1)}
     term = "where(abs(U) <= 1, U^4/4, 3*U^2/2 - 2*abs(U) + 3/4)"
     return _separable(draw, "flat_bottomed", term, {}, (1, 2), **known)
@@ -210,7 +222,9 @@ def nonsmooth(draw: st.DrawFn) -> Problem:
     """A norm of x - center on a box or a ball, under bounded noise."""
     _, center, _ = _place(draw, 1)
     d, scale = len(center), draw(choice((1, 0.5, 0)))
-    loss, slope = draw(choice((("norm(x - center)", 1), ("max(abs(x - center))", 1), ("sum(abs(x - center))", d**0.5))))
+    loss, slope = draw(
+        choice((("norm(x - center)", 1), ("max(abs(x - center))", 1), ("sum(abs(x - center))", d**0.5)))
+    )
     if draw(choice((True, False))):
         domain, diameter, start = "box(-4, 4)", 8 * d**0.5, -4 * np.sign(center)
     else:

@@ -27,7 +27,7 @@ Scope = Mapping[str, Node | Callable[[], Node]]
 
 def _floor(value: Node) -> Node:
     """A logarithm that should be whole can come out an ulp short: floor(log(1000)/log(10)) is 3."""
-    return apply("floor", value + 1e-15 * abs(value))
+    return apply("floor", value * (1 + 1e-15 * apply("sign", value)))
 
 
 def _extreme(op: str, *values: Node) -> Node:
@@ -117,15 +117,21 @@ def read(text: str, scope: Scope, functions: Mapping[str, Callable[[Node], Node]
     return build(parse(text), scope, functions)
 
 
-def build(tree: ast.expr, scope: Scope, functions: Mapping[str, Callable[[Node], Node]] | None = None) -> Node:
+def build(
+    tree: ast.expr, scope: Scope, functions: Mapping[str, Callable[[Node], Node]] | None = None
+) -> Node:
     extra = {name: (1, function) for name, function in (functions or {}).items()}
     return _Builder(scope, {**FUNCTIONS, **extra}).number(tree, 0)
 
 
-def call(text: str, signatures: Mapping[str, Mapping[str, str | None]], kind: str) -> tuple[str, dict[str, ast.expr]]:
+def call(
+    text: str, signatures: Mapping[str, Mapping[str, str | None]], kind: str
+) -> tuple[str, dict[str, ast.expr]]:
     """Read `name(arguments)` against the known names, each with its parameters and their defaults."""
     tree = parse(text)
-    head, args, named = (tree.func, tree.args, tree.keywords) if isinstance(tree, ast.Call) else (tree, [], [])
+    head, args, named = (
+        (tree.func, tree.args, tree.keywords) if isinstance(tree, ast.Call) else (tree, [], [])
+    )
     if not isinstance(head, ast.Name):
         raise InputError(f"expected the name of a {kind}, one of {', '.join(signatures)}")
     name = head.id.lower()

@@ -290,3 +290,17 @@ def substitute(root: Node, values: Mapping[Node, Node]) -> Node:
 def operations(roots: Iterable[Node], varies: int) -> set[str]:
     """The operations under the roots whose values change with one of these bits."""
     return {node.op for node in order(roots) if node.varies & varies}
+
+
+def is_shared(node: Node) -> bool:
+    same_on_all_paths = node.varies == 0 or (node.varies == STEP and node.size == 1)
+    return same_on_all_paths and node.dtype == "f64" and node.op != "const"
+
+
+def shared_by_paths(roots: list[Node]) -> list[Node]:
+    """The largest subexpressions that are the same on all paths."""
+    nodes, reached = order(roots), set(roots)
+    for node in reversed(nodes):
+        if node in reached and not is_shared(node):
+            reached.update(node.args)
+    return [node for node in nodes if node in reached and is_shared(node)]

@@ -17,6 +17,7 @@ class Loss(ABC):
 
     x: Node
     rows: int  # 0 where there are no data
+    opaque = False  # no formula describes it
 
     @abstractmethod
     def value(self, point: Node, batch: Node | None = None) -> Node: ...

@@ -75,7 +75,9 @@ def solve(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None
     found = [
         end
         for end in ends
-        if loss.values(end)[0] <= bound + 1e-15 * abs(bound) + 1e-28 and domain.holds(end) and abs(end).max() < 1e6
+        if loss.values(end)[0] <= bound + 1e-15 * abs(bound) + 1e-28
+        and domain.holds(end)
+        and abs(end).max() < 1e6
     ]
     if not found or loss.values(around(found[0], np.ones(1), 8)[0]).min() <= bound + 1e-20:
         return None  # the bound is not attained, or only approached far away

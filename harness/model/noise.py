@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.model import calculus, formula, graph
+from harness.model.asymptote import Asymptote
 from harness.model.errors import InputError
 from harness.model.graph import PATH, N, Node, apply
-from harness.model.sequences import Asymptote, Sequence
+from harness.model.sequences import sequence_of
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Law:
     variance: str  # of the draw; negative where it is infinite
     largest: str  # how the largest of n draws grows
     words: int = 1
+    tail: str | None = None  # the parameter that is the index of a power tail
 
 
 LAWS = {
@@ -38,6 +40,7 @@ LAWS = {
         "where(df > 2, df/(df - 2), -1)",
         "n^(1/df)",
         words=2,
+        tail="df",
     ),
     "pareto": Law(
         {"tail": None, "scale": "1"},
@@ -45,6 +48,7 @@ LAWS = {
         "where(u < 0, -1, 1) * exp(-1/tail*log(abs(u)))",
         "where(tail > 2, tail/(tail - 2), -1)",
         "n^(1/tail)",
+        tail="tail",
     ),
     "spikes": Law(
         {"chance": None, "scale": "1"},
@@ -75,6 +79,7 @@ class Noise:
     parameters: dict[str, Node] = field(default_factory=dict)
     growth: float = 0  # the largest of n draws is about n to this power
     unbounded: bool = False
+    tail: float | None = None  # moments of this order or more are infinite
 
     @property
     def heavy(self) -> bool:
@@ -116,8 +121,14 @@ def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
         variance=calculus.squared(scale) * formula.read(law.variance, names),
         largest=abs(scale) * largest,
         parameters={key: values[key] for key in shape},
-        growth=max(Asymptote.of(Sequence(largest if scale.varies & PATH else apply("sqrt", graph.norm_sq(scale)) * largest)).power, 0),
+        growth=max(
+            Asymptote.of(
+                sequence_of(largest if scale.varies & PATH else apply("sqrt", graph.norm_sq(scale)) * largest)
+            ).power,
+            0,
+        ),
         unbounded=law.largest != "1",
+        tail=float(sequence_of(values[law.tail])(2.0**20)) if law.tail else None,
     )
 
 

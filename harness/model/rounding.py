@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from harness.model import graph
-from harness.model.arrays import evaluate
-from harness.model.graph import N, Node
+from harness.model.graph import Node
 from harness.model.operations import Array
+from harness.model.sequences import evaluate_at
 from harness.model.system import System
 
 PROBES = 16
@@ -19,7 +19,7 @@ def _shaken(metric: Node) -> Node:
     """The metric with a relative error of `shake` in one side of each sum, which cancellation enlarges."""
 
     def shake(node: Node, args: list[Node]) -> Node:
-        if node.op in ("add", "sub"):
+        if node.op in ("add", "sub") and node.varies & graph.PATH:
             args = [args[0] * (1 + graph.var("shake")), args[1]]
         return graph.rebuild(node, args)
 
@@ -35,7 +35,9 @@ def rounding_floor(system: System, metric: Node, state: Mapping[str, Array], n: 
     random = np.random.default_rng(0)
     inputs = {system.state[name]: np.resize(value, (PROBES, value.shape[1])) for name, value in state.items()}
     shaken = {name: value * (1 + 1e-11 * random.normal(size=value.shape)) for name, value in inputs.items()}
-    before = evaluate([metric], {**inputs, N: n})[0]
-    after = evaluate([_shaken(metric)], {**shaken, N: n, graph.var("shake"): 1e-13 * random.normal(size=PROBES)})[0]
+    before = evaluate_at([metric], inputs, n)[0]
+    after = evaluate_at(
+        [_shaken(metric)], {**shaken, graph.var("shake"): 1e-13 * random.normal(size=PROBES)}, n
+    )[0]
     with np.errstate(all="ignore"):
         return float(np.nan_to_num(abs(after - before), posinf=0).max()) + 1e-280

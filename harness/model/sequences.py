@@ -1,17 +1,17 @@
 """Formulas in n alone: schedules, predicted rates and bounds."""
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from harness.model import graph
-from harness.model.arrays import Arrays
+from harness.model.arrays import Arrays, evaluate
 from harness.model.graph import STEP, N, Node
 from harness.model.operations import CONDITIONS, ELEMENTWISE, Array
 
 CHUNK = 1 << 13
-STEPWISE_LIMIT = 1 << 22  # how far to look ahead when every n on the way must be evaluated
 
 
 class Sequence:
@@ -28,6 +28,8 @@ class Sequence:
         self._sums = "cumsum" in used
         self.stepwise = self._sums or "call" in used
         self.smooth = not self.stepwise and not used & {"floor", "sin", "cos", "eq"}
+        # The largest n worth asking for: sums cost every n on the way, and the others lose their digits.
+        self.reach = 2.0 ** (20 if self.stepwise else 30 if "gamma" in used else 300 if self.smooth else 50)
         # For each mode, the running sums at the start of each chunk reached so far.
         self._carries: dict[bool, list[dict[Node, Any]]] = {False: [{}], True: [{}]}
 
@@ -62,25 +64,25 @@ class Sequence:
         return result
 
     def _evaluate(self, n: Array, carry: dict[Node, Any], logs: bool) -> Array:
-        plain: dict[Node, Any] = {N: n.reshape(-1, 1, 1)}
+        plain: dict[Node, Any] = {N: n.reshape(1, 1, -1)}
         signed: dict[Node, tuple[Any, Any]] = {}
         with np.errstate(all="ignore"):
             for node in self._nodes:
                 args = [plain[arg] for arg in node.args]
                 if node.op == "cumsum":
-                    plain[node] = np.cumsum(args[0] + 0 * plain[N], axis=0) + carry.get(node, 0.0)
-                    carry[node] = plain[node][-1].copy()
+                    plain[node] = np.cumsum(args[0] + 0 * plain[N], axis=-1) + carry.get(node, 0.0)
+                    carry[node] = plain[node][..., -1:].copy()
                 elif node.op == "call":
-                    plain[node] = np.array([node.data(int(i)) for i in n], dtype=float).reshape(-1, 1, 1)
+                    plain[node] = np.array([node.data(int(i)) for i in n], dtype=float).reshape(1, 1, -1)
                 elif node is not N:
-                    plain[node] = Arrays().compute(node, args)
+                    plain[node] = Arrays().operation(node)(*args)
                 if logs and node.op not in CONDITIONS:
                     signed[node] = _in_logs(node, plain, signed, carry)
                     sign, log = signed[node]
                     lost = ~np.isfinite(plain[node]) | (plain[node] == 0)
                     plain[node] = np.where(lost, sign * np.exp(log), plain[node])
         parts = signed[self.root] if logs else (plain[self.root],)
-        return np.array([np.broadcast_to(part, (len(n), 1, 1)).ravel() for part in parts])
+        return np.array([np.broadcast_to(part, (1, 1, len(n))).ravel() for part in parts])
 
 
 def _in_logs(
@@ -116,57 +118,22 @@ def _in_logs(
             pick = first if node.op == "where" else below == (node.op == "min")
             return np.where(pick, s, t), np.where(pick, a, b)
         case "cumsum" if np.all(s >= 0):
-            running = np.logaddexp.accumulate(a + 0 * plain[N], axis=0)
+            running = np.logaddexp.accumulate(a + 0 * plain[N], axis=-1)
             sign, log = np.ones_like(running), np.logaddexp(running, carry.get((node, "log"), -np.inf))
-            carry[node, "log"] = log[-1].copy()
+            carry[node, "log"] = log[..., -1:].copy()
         case _:
             return direct
-    usable = np.abs(direct[1]) < 600
+    usable = (np.abs(direct[1]) < 600) | ((node.op != "cumsum") & (np.abs(np.maximum(a, b)) < 600))
     return np.where(usable, direct[0], sign), np.where(usable, direct[1], log)
 
 
-@dataclass(frozen=True)
-class Asymptote:
-    """How a positive sequence behaves in the end: as n^power · log(n)^logs, or faster than any power."""
-
-    power: float
-    logs: float
-    geometric: bool
-
-    @classmethod
-    def of(cls, sequence: Sequence) -> "Asymptote":
-        """Read off far beyond any run: up to n = 2^300, or as far as a running sum allows."""
-        n = 2.0 ** (np.linspace(17, 20, 13) if sequence.stepwise else np.arange(60, 301))
-        n = np.floor(n)
-        log, t = sequence.log(n), np.log(n)
-        n, log, t = (values[np.isfinite(log)] for values in (n, log, t))
-        if len(n) < 8:
-            return cls(-np.inf, 0, True)
-        half = len(n) // 2
-        early, late = (log[half] - log[0]) / (t[half] - t[0]), (log[-1] - log[half]) / (t[-1] - t[half])
-        if abs(late) > 3 and abs(late) > 1.1 * abs(early):
-            return cls(np.copysign(np.inf, late), 0, True)
-        if sequence.stepwise:
-            return cls(round(float(late), 3), 0, False)
-        power, logs, _ = np.linalg.lstsq(np.stack([t, np.log(t), t**0], axis=1), log)[0]
-        return cls(round(float(power), 6), round(float(logs), 3), False)
-
-    @property
-    def vanishes(self) -> bool:
-        return (self.power, self.logs) < (0, 0)
-
-    def summable(self, exponent: float = 1) -> bool:
-        """Whether the sum of the sequence's powers converges, by Bertrand's test."""
-        return (round(self.power * exponent, 5), self.logs * exponent) < (-1, -1)
+@functools.lru_cache(maxsize=256)
+def sequence_of(root: Node) -> Sequence:
+    """Shared, so that running sums and asymptotes are worked out once."""
+    return Sequence(root)
 
 
-def settles_at(sequence: Sequence, tolerance: float) -> float:
-    """The n from which the slope over each eightfold range is within tolerance of the asymptote's."""
-    limit = Asymptote.of(sequence)
-    if limit.geometric:
-        return 1
-    n = 2.0 ** np.arange(1, 21 if sequence.stepwise else 61)
-    with np.errstate(invalid="ignore"):
-        rest = sequence.log(n) - limit.power * np.log(n) - limit.logs * np.log(np.log(n))
-        off = np.flatnonzero(~(np.abs(rest[3:] - rest[:-3]) <= tolerance * np.log(8)))
-    return float(2 * n[off[-1]]) if len(off) else 1
+def evaluate_at(roots: list[Node], inputs: Mapping[Node, Any], n: Any) -> list[Array]:
+    """As `evaluate`, with each path at its own n."""
+    scheduled = [node for node in graph.shared_by_paths(roots) if node.varies]
+    return evaluate(roots, {**inputs, N: n, **{node: sequence_of(node)(n) for node in scheduled}})

@@ -12,6 +12,7 @@ import numpy as np
 
 from harness.model import formula, graph, minimizer
 from harness.model.arrays import evaluate
+from harness.model.asymptote import Asymptote
 from harness.model.domain import Domain
 from harness.model.errors import InputError, unknown
 from harness.model.experiment import Experiment, numbers
@@ -21,11 +22,11 @@ from harness.model.loss import FormulaLoss, Loss, coordinates, coordinates_named
 from harness.model.noise import as_argument, draws, read_noise
 from harness.model.operations import Array
 from harness.model.rules import RULES, Rule
-from harness.model.sequences import Sequence
+from harness.model.sequences import Sequence, evaluate_at, sequence_of
 
 MAX_DIMENSION = 100_000
 AVERAGE = "the average"  # with a space, so that no formula can name it
-METRICS = ("grad_sq", "grad_norm", "gap", "dist_sq")
+METRICS = ("grad_sq", "grad_norm", "gap", "dist_sq", "loss")
 RESERVED = {"x", "n", "g", "step", "grad", "pi", "project", "sampled_loss", "g_sq", "g_sq_sum", *METRICS}
 
 
@@ -60,7 +61,10 @@ class System:
     def _check_points(self) -> None:
         if not self.domain.holds(self.start):
             raise InputError("start lies outside the domain")
-        if not (np.isfinite(self.loss.values(self.start)).all() & np.isfinite(self.loss.gradients(self.start)).all()):
+        if not (
+            np.isfinite(self.loss.values(self.start)).all()
+            & np.isfinite(self.loss.gradients(self.start)).all()
+        ):
             raise InputError("the loss or its gradient is undefined at the start; choose another start")
         if self._stated is not None:
             minimizer.verify(self.loss, self.domain, self._stated)
@@ -107,7 +111,9 @@ class System:
         if "g_sq_sum" in self.update:
             self.state["g_sq_sum"] = graph.var("g_sq_sum")
         if self.update["x"].size > self.x.size:
-            raise InputError(f"the update gives x {self.update['x'].size} coordinates, and it has {self.x.size}")
+            raise InputError(
+                f"the update gives x {self.update['x'].size} coordinates, and it has {self.x.size}"
+            )
         return {name: new.size for name, new in self.update.items() if new.size > self.state[name].size}
 
     def _rule_names(self) -> dict[str, Any]:
@@ -180,25 +186,35 @@ class System:
         """Refuse a step or coefficient that is undefined or out of range at one of these n."""
         checks = [("step", self.schedule, lambda v: v >= 0, "0 or more")]
         for key, node in self.noise.parameters.items():
-            checks.append((f"the noise's {key}", Sequence(node), lambda v: v > 0, "positive"))
+            checks.append((f"the noise's {key}", sequence_of(node), lambda v: v > 0, "positive"))
         for key, node in self.coefficients.items():
             if node.size == 1:
-                checks.append((f"the method's {key}", Sequence(node), np.isfinite, "defined"))
+                checks.append((f"the method's {key}", sequence_of(node), np.isfinite, "defined"))
         for name, sequence, allowed, wanted in checks:
             values = np.ones(0) if sequence is None else sequence(n)
             for i in np.flatnonzero(~(np.isfinite(values) & allowed(values)))[:1]:
                 found = f"{values[i]:.3g}" if np.isfinite(values[i]) else "undefined"
-                raise InputError(f"{name} is {found} at n = {n[i]:.0f}; it must be {wanted} for every n from 1")
+                raise InputError(
+                    f"{name} is {found} at n = {n[i]:.0f}; it must be {wanted} for every n from 1"
+                )
 
     @functools.cached_property
     def schedule(self) -> Sequence | None:
         """The step, unless it is adaptive."""
-        return None if self.step.varies & PATH else Sequence(self.step)
+        return None if self.step.varies & PATH else sequence_of(self.step)
+
+    @property
+    def step_form(self) -> Asymptote | None:
+        return self.schedule and Asymptote.of(self.schedule)
+
+    @property
+    def steps_vanish(self) -> bool:
+        return bool(self.step_form and self.step_form.vanishes)
 
     @property
     def momentum(self) -> Sequence | None:
         node = self.coefficients.get(self.rule.momentum or "")
-        return Sequence(node) if node and node.size == 1 else None
+        return sequence_of(node) if node and node.size == 1 else None
 
     @functools.cached_property
     def _solved(self) -> tuple[Array, bool] | None:
@@ -231,6 +247,7 @@ class System:
         grad_sq = graph.norm_sq(grad := self.loss.gradient(self.iterate))
         names = {"grad": grad, "grad_sq": grad_sq, "grad_norm": graph.apply("sqrt", grad_sq)}
         lazy = {"gap": lambda: self._gap(self.iterate), "dist_sq": self._dist_sq}
+        lazy["loss"] = lambda: self.loss.value(self.iterate)
         scope = {**self._in_n(), **self.state, **coordinates(self.iterate), **names, **lazy}
         with reading("metric", text):
             node = formula.read(text, scope)
@@ -245,7 +262,10 @@ class System:
         node = formula.read(text, self._in_n())
         if node.size > 1:
             raise InputError("this is a vector, and one number is needed")
-        return Sequence(node)
+        return sequence_of(node)
+
+    def depends_only_on_iterate(self, node: Node) -> bool:
+        return all(leaf is self.iterate for leaf in graph.order([node]) if leaf.op == "var")
 
     def row_gradients(self, points: Array) -> Array:
         """The gradient of each data row at each point: (point, row, coordinate)."""
@@ -257,7 +277,7 @@ class System:
         """E|sampled gradient - gradient|^2 at each point, at step n."""
         if self.noise.batch:
             return self.row_gradients(points).var(axis=1).sum(-1) / self.noise.batch
-        each = evaluate([graph.spread(self.noise.variance, self.x.size)], {self.query: points, N: n})[0]
+        each = evaluate_at([graph.spread(self.noise.variance, self.x.size)], {self.query: points}, n)[0]
         return np.where(each < 0, np.inf, each).sum(-1)
 
     def number(self, key: str, text: Any) -> float:
@@ -271,7 +291,9 @@ class System:
         """The first and the last n that a bound speaks of."""
         given = {"from": self.experiment.from_, "to": self.experiment.to}
         first, last = (None if text is None else self.number(key, text) for key, text in given.items())
-        if any(n is not None and (n % 1 or not 1 <= n <= 2**40) for n in (first, last)) or (first or 1) > (last or np.inf):
+        if any(n is not None and (n % 1 or not 1 <= n <= 2**40) for n in (first, last)) or (first or 1) > (
+            last or np.inf
+        ):
             raise InputError("from and to are whole numbers from 1 to 2^40, with from no larger than to")
         return int(first or 1), int(last) if last else None
 

@@ -39,7 +39,9 @@ class ModuleLoss:
         if str(x.device) not in self._copies:
             self._copies[str(x.device)] = copy.deepcopy(self._copies["cpu"]).to(x.device)
         pieces = x.split([shape.numel() for shape in self._shapes.values()])
-        parameters = {name: p.view(shape) for (name, shape), p in zip(self._shapes.items(), pieces, strict=True)}
+        parameters = {
+            name: p.view(shape) for (name, shape), p in zip(self._shapes.items(), pieces, strict=True)
+        }
         outputs = torch.func.functional_call(self._copies[str(x.device)], parameters, (inputs,))
         return self.criterion(outputs, targets)
 
@@ -47,8 +49,13 @@ class ModuleLoss:
 class TorchLoss(Loss):
     """`function(x)`, or over data `function(x, *columns)`, which gives the mean over the rows it gets."""
 
+    opaque = True
+
     def __init__(self, function: Callable[..., Any], x: Node, data: Any) -> None:
-        columns = () if data is None else data if isinstance(data, tuple) else getattr(data, "tensors", (data,))
+        columns = () if data is None else data
+        if isinstance(data, torch.utils.data.Dataset):
+            columns = next(iter(torch.utils.data.DataLoader(data, batch_size=len(data))))
+        columns = columns if isinstance(columns, tuple | list) else (columns,)
         tensors = tuple(torch.as_tensor(column).detach().cpu() for column in columns)
         if len({len(tensor) for tensor in tensors}) > 1:
             raise InputError("the parts of data must have the same number of rows")
@@ -75,20 +82,21 @@ class Batched:
         device = str(points.device)
         if device not in self.columns:
             self.columns[device] = tuple(column.to(device) for column in self.columns["cpu"])
-        columns, points = self.columns[device], points[:, 0]
+        columns, points = self.columns[device], points[:, 0].T
+        rows = None if rows is None else rows[:, 0].T.long()
         width = rows.shape[-1] if rows is not None else len(columns[0]) if columns else 1
         axes = (0, *[None if rows is None else 0] * len(columns))
         count, parts = max(1, ROWS_AT_ONCE // width), []
         for first in range(0, len(points), count):
-            x = points[first : first + count].detach().requires_grad_(self.differentiate)
-            picked = None if rows is None else rows[first : first + count, 0].long()
+            x = points[first : first + count].contiguous().detach().requires_grad_(self.differentiate)
+            picked = None if rows is None else rows[first : first + count]
             with torch.set_grad_enabled(self.differentiate):
                 values = torch.func.vmap(self.function, axes)(
                     x, *(column if picked is None else column[picked] for column in columns)
                 ).reshape(len(x), 1)
                 # Paths are independent, so the gradient of their sum holds each one's gradient.
                 parts.append(torch.autograd.grad(values.sum(), x)[0] if self.differentiate else values)
-        return (parts[0] if len(parts) == 1 else torch.cat(parts))[:, None].double()
+        return (parts[0] if len(parts) == 1 else torch.cat(parts)).T[:, None].double()
 
     def on_numpy(self, *args: Array) -> Array:
         try:

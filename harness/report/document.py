@@ -23,7 +23,10 @@ def as_dict(result: Result) -> dict[str, Any]:
 
 
 def dumps(results: Iterable[Result]) -> str:
-    return json.dumps({"schema": SCHEMA, "results": [as_dict(result) for result in results]}, allow_nan=False) + "\n"
+    return (
+        json.dumps({"schema": SCHEMA, "results": [as_dict(result) for result in results]}, allow_nan=False)
+        + "\n"
+    )
 
 
 def require_writable(path: Path) -> None:

@@ -16,8 +16,14 @@ COLOURS = {Verdict.SUPPORTED: "green", Verdict.REFUTED: "red", Verdict.INCONCLUS
 def describe(result: Result) -> Text:
     """The verdict with its reason, the evidence, the experiment as read, and how to repeat it."""
     name = f"{result.id}{f' ({result.form})' * bool(result.form)}: " * (result.id != "claim")
-    head = Text.assemble(name, (result.verdict or "measured", f"bold {COLOURS[result.verdict]}"), f"  {result.claim}")
-    work = "exact moments" if result.engine == "exact" else f"{count(result.paths)} path{'s' * (result.paths > 1)} on {result.engine}"
+    head = Text.assemble(
+        name, (result.verdict or "measured", f"bold {COLOURS[result.verdict]}"), f"  {result.claim}"
+    )
+    work = (
+        "exact moments"
+        if result.engine == "exact"
+        else f"{count(result.paths)} path{'s' * (result.paths > 1)} on {result.engine}"
+    )
     facts = {
         "exponent": (seen := result.exponent) and f"{seen.estimate:.3f} ({seen.low:.3f} to {seen.high:.3f})",
         "range": f"n = {count(result.n_range[0])} to {count(result.n_range[1])}, {work}",
@@ -25,7 +31,13 @@ def describe(result: Result) -> Text:
         "replay": result.replay,
     }
     plot = text_plot(result.curve, "share not yet hit" if result.claim.startswith("P") else "mean")
-    lines = [f"{result.reason}.", "", *plot, *[""] * bool(plot), *(f"  {key:<10}{value}" for key, value in facts.items() if value)]
+    lines = [
+        f"{result.reason}.",
+        "",
+        *plot,
+        *[""] * bool(plot),
+        *(f"  {key:<10}{value}" for key, value in facts.items() if value),
+    ]
     return Text("\n").join([head, *map(Text, lines)])
 
 
@@ -43,7 +55,9 @@ def findings(results: Sequence[Mapping[str, Any]]) -> Table:
     """A row for each statement, from its forms' results as in the JSON document."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for title in ("statement", "as printed", "corrected", "predicted / measured", "instances", "how tight"):
-        table.add_column(title, justify="right" if title == "instances" else "left", no_wrap=title == "statement")
+        table.add_column(
+            title, justify="right" if title == "instances" else "left", no_wrap=title == "statement"
+        )
     for statement in dict.fromkeys(result["id"] for result in results):
         forms = {result["form"]: result for result in results if result["id"] == statement}
         general = forms.get("corrected") or forms.get("printed")

@@ -22,7 +22,9 @@ def text_plot(curve: Curve, label: str) -> list[str]:
     columns, cells = np.linspace(x[0], x[shown][-1], WIDTH), np.full((HEIGHT, WIDTH), " ")
     for mark, at, values in ((".", x[predicted > 0], claimed), ("*", x[shown], logs)):
         if len(at):
-            rows = np.rint((high - np.interp(columns, at, values, np.nan, np.nan)) / (high - low) * (HEIGHT - 1))
+            rows = np.rint(
+                (high - np.interp(columns, at, values, np.nan, np.nan)) / (high - low) * (HEIGHT - 1)
+            )
             inside = (rows >= 0) & (rows < HEIGHT)
             cells[rows[inside].astype(int), np.flatnonzero(inside)] = mark
     edges = {0: f"{10**high:.3g}", HEIGHT - 1: f"{10**low:.3g}"}

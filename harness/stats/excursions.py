@@ -33,7 +33,11 @@ class Excursions:
         influence = (self._excess - sizes[:, None] * self._over) / self.shares[:, None]
         size = Trend.of(sizes, influence, self._clock, self._margin)
         least = -self._margin / 2
-        return frequency.slope.low(z) > least and frequency.limit.low(z) > 4 * least and size.slope.low(z) > least
+        return (
+            frequency.slope.low(z) > least
+            and frequency.limit.low(z) > 4 * least
+            and size.slope.low(z) > least
+        )
 
     def thin_out(self, z: float) -> bool:
         """Their frequency falls by more than the margin."""

@@ -24,9 +24,29 @@ def carried_by_few(values: Array) -> bool:
     return bool(sizes.max() > MOST_SHARE * sizes.sum()) or tail_index(sizes) < LEAST_INDEX
 
 
+def with_fitted_tails(rows: Array) -> Array | None:
+    """Each row with its largest values replaced by their expectation under a power tail.
+
+    For values that are known to have such a tail, and only where its index is the same in all rows and leaves
+    them with a mean but hardly a variance. The few largest values then no longer make the mean's error.
+    """
+    count = int(np.sqrt(rows.shape[1]))
+    inverses = 1 / np.array([tail_index(row) for row in rows])
+    pooled = inverses.mean()
+    if (
+        count < 45
+        or not 1 / 2.5 < pooled < 1 / LEAST_INDEX
+        or abs(inverses - pooled).max() > 3 * pooled / np.sqrt(count)
+    ):
+        return None
+    thresholds = np.partition(rows, -count - 1, axis=1)[:, -count - 1, None]
+    return np.where(rows > thresholds, thresholds / (1 - pooled), rows)
+
+
 def spreads(before: Array, after: Array) -> bool:
     """Whether the paths' relative variance is growing: some part of the metric fades more slowly than the rest."""
-    squares = [(values / values.mean() - 1) ** 2 for values in (before, after)]
+    roots = before**0.25, after**0.25  # these have a variance also under heavy tails
+    squares = [(values / values.mean() - 1) ** 2 for values in roots]
     first, second = (square.mean() for square in squares)
     if second < 1e-24 or first == 0:
         return bool(second >= 1e-24)

@@ -24,4 +24,6 @@ def box(d: int, centred: bool, **keys: Any) -> Experiment:
     """
     r = d**-0.5
     top = r if centred else 0
-    return Experiment(loss="max(x)", domain=f"box({-r}, {top})", start=[top] * d, minimizer=-r, noise="none", to=d, **keys)
+    return Experiment(
+        loss="max(x)", domain=f"box({-r}, {top})", start=[top] * d, minimizer=-r, noise="none", to=d, **keys
+    )

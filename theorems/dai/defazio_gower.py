@@ -28,7 +28,9 @@ def instances(draw: st.DrawFn) -> Case:
     return Case(CLAIM, problem.experiment(**method(D, G), to=2**14), [*a_1_1(D, G), assumptions.diameter(D)])
 
 
-kink = Experiment(loss="abs(x - 0.01)", domain="box(0, 1)", start=0, minimizer=0.01, noise="none", **method(1, 1, c="1/n"))
+kink = Experiment(
+    loss="abs(x - 0.01)", domain="box(0, 1)", start=0, minimizer=0.01, noise="none", **method(1, 1, c="1/n")
+)
 
 theorem = Theorem(
     id="defazio-gower",

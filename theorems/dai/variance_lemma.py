@@ -15,7 +15,9 @@ from theorems.dai import SOURCE
 REST = "2*(1 - beta)^2*variance + L^2*moved/(1 - beta)"
 
 
-def frozen(problem: families.Problem, beta: float, alpha: float, x: np.ndarray, m: np.ndarray, first: str = "beta") -> Case:
+def frozen(
+    problem: families.Problem, beta: float, alpha: float, x: np.ndarray, m: np.ndarray, first: str = "beta"
+) -> Case:
     """The step after x_(t-1) = x and m_t = m."""
     x_t = x - alpha * m
     let = {
@@ -27,7 +29,9 @@ def frozen(problem: families.Problem, beta: float, alpha: float, x: np.ndarray, 
         "moved": sum((x_t - x) ** 2),
     }
     step = problem.experiment(let, method="shb(beta)", step=alpha, start=x_t, initial={"v": m}, from_=2, to=2)
-    return Case(f"E[norm(v - grad_t)^2] <= {first}*Delta + {REST}", step, [assumptions.smooth(problem.smoothness)])
+    return Case(
+        f"E[norm(v - grad_t)^2] <= {first}*Delta + {REST}", step, [assumptions.smooth(problem.smoothness)]
+    )
 
 
 @st.composite
@@ -38,7 +42,9 @@ def instances(draw: st.DrawFn, family: families.Family) -> Case:
     return frozen(problem, beta, alpha, problem.start, m)
 
 
-square = families.Problem(family="quadratic", keys={"loss": "x^2/2", "noise": "none", "let": {}}, smoothness=1)
+square = families.Problem(
+    family="quadratic", keys={"loss": "x^2/2", "noise": "none", "let": {}}, smoothness=1
+)
 WORST: dict[str, Any] = {"beta": 0.9, "alpha": 1 / 9, "x": np.array([0.0]), "m": np.array([-9.0])}
 
 theorem = Theorem(
@@ -48,6 +54,10 @@ theorem = Theorem(
     "E_t Δ_t ≤ β Δ_(t-1) + 2(1 - β)² E_t|g_t - ∇f(x_t)|² + L²|x_t - x_(t-1)|²/(1 - β).",
     assumes=[assumptions.unbiased_noise, assumptions.lipschitz_gradient, assumptions.constant_momentum],
     printed=ForAll("As printed.", [instances(family) for family in families.SMOOTH]),
-    tight=Tight("x²/2 with no noise, moving against its gradient: 81 against 82.9.", [frozen(square, **WORST)]),
-    false_variant=Counterexample("β² in place of β in the first term.", [frozen(square, **WORST, first="beta^2")]),
+    tight=Tight(
+        "x²/2 with no noise, moving against its gradient: 81 against 82.9.", [frozen(square, **WORST)]
+    ),
+    false_variant=Counterexample(
+        "β² in place of β in the first term.", [frozen(square, **WORST, first="beta^2")]
+    ),
 )

@@ -43,12 +43,17 @@ theorem = Theorem(
     ],
     printed=Counterexample(
         "Whatever n_0 is offered, the step 0.1/n_0 has not reached φ_0 = 0.5 by then.",
-        [Case("E[grad_sq] <= 0.5", quad(0.5, 0.1 / n_0, "none", from_=n_0 + 1)) for n_0 in (100, 1000, 10_000, 100_000)],
+        [
+            Case("E[grad_sq] <= 0.5", quad(0.5, 0.1 / n_0, "none", from_=n_0 + 1))
+            for n_0 in (100, 1000, 10_000, 100_000)
+        ],
     ),
     corrected=ForAll(
         "n_0 may depend on the step: a burn-in proportional to 1/ε is enough.",
         [instances(family) for family in (*families.PL, families.flat_bottomed)],
     ),
     tight=Tight("φ_0 is the exact limit on a quadratic.", [share_of_limit(1)]),
-    false_variant=Counterexample("At a fixed step the limit is 0, or even half of what it is.", [share_of_limit(0.5)]),
+    false_variant=Counterexample(
+        "At a fixed step the limit is 0, or even half of what it is.", [share_of_limit(0.5)]
+    ),
 )

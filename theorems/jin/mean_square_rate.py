@@ -37,7 +37,9 @@ theorem = Theorem(
         [
             Case(
                 "E[grad_sq] = O(step)",
-                Experiment(loss=QUARTIC, start=11, minimizer=10, noise="none", method="msgd(0.5)", step="0.1/n^0.9"),
+                Experiment(
+                    loss=QUARTIC, start=11, minimizer=10, noise="none", method="msgd(0.5)", step="0.1/n^0.9"
+                ),
             )
         ],
     ),

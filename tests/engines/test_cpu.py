@@ -1,0 +1,109 @@
+import dataclasses
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from harness import InputError
+from harness.engines import cache, native
+from harness.engines.choice import simulator
+from harness.engines.jobs import Job
+from harness.engines.llvm_source import kernel_source
+
+
+def test_threads_and_stretches_do_not_change_a_bit(program, simulate, seed):
+    checkpoints = np.array([1, 2, 7, 130, 301])
+    whole = simulate(program, paths=203, checkpoints=checkpoints, threads=1)
+    job = Job.fresh(program, seed + 2**63, np.arange(203), 301, checkpoints)
+    for threads, paths, steps in [(2, 64, 1), (3, 17, 7), (2, 1, 130)]:
+        engine = simulator("cpu", program.kernel, threads)
+        engine = dataclasses.replace(engine, piece=lambda _, p=paths: p, span=lambda *_, s=steps: s)
+        done = engine.advance([job])[0]
+        assert done.records.tobytes() == whole.records.tobytes()
+        assert done.state.tobytes() == whole.state.tobytes()
+
+
+def test_a_run_continues_and_a_path_replays_alone(program, simulate, seed):
+    whole, engine = simulate(program, checkpoints=(6, 50)), simulator("cpu", program.kernel)
+    ids = np.array([30, 4])
+    first = engine.advance([Job.fresh(program, seed + 2**63, ids, 23, np.array([6]))])[0]
+    rest = engine.advance([Job(program, seed + 2**63, ids, first.state, 23, 50, np.array([50]))])[0]
+    assert np.array_equal(np.concatenate([first.records, rest.records]), whole.records[..., ids])
+
+
+def test_tallies_cover_the_steps_since_the_last_checkpoint(programs, simulate):
+    program = programs("sgd")
+    every = simulate(program, checkpoints=range(1, 41)).records[:, 0]
+    _, total, top, tau = simulate(program, checkpoints=(10, 40)).records[1]
+    np.testing.assert_allclose(total, every[9:39].sum(0), rtol=1e-13)
+    np.testing.assert_allclose(top, every[9:39].max(0), rtol=1e-13)
+    under = every[9:39] < 0.5
+    assert np.array_equal(tau, np.where(under.any(0), 10 + under.argmax(0), 1e9))
+
+
+def test_instances_of_a_family_share_a_kernel(programs):
+    def instance(c, alpha, step):
+        return programs("", loss="c*(x - 1)^2", let={"c": c}, method=f"msgd({alpha})", step=step, start=c)
+
+    assert instance(1, 0, "1/n").kernel == instance(3, 0.9, "0.1*cos(1/n)/log(n + 1)").kernel
+
+
+@pytest.mark.parametrize("register", [2, 4, 8])
+def test_every_register_width_gives_the_same_paths(programs, simulate, monkeypatch, register):
+    from harness.engines import cpu
+
+    for program in map(programs, ("sgd", "least squares", "matrix")):
+        usual = simulate(program)
+        with monkeypatch.context() as patch:
+            patch.setattr(native, "register", lambda: register)
+            patch.setattr(cpu, "_compiled", cpu._compiled.__wrapped__)
+            np.testing.assert_allclose(simulate(program).records, usual.records, rtol=1e-5)
+
+
+def test_the_step_calls_no_library_function(program):
+    """Only the rare branch for huge angles does, so the loop is vector code throughout."""
+    calls = {
+        line.split("@")[1].split("(")[0]
+        for line in kernel_source(program.kernel, 4).splitlines()
+        if "call " in line
+    }
+    inline = (
+        "fill",
+        "llvm.fma",
+        "llvm.fabs",
+        "llvm.sqrt",
+        "llvm.floor",
+        "llvm.smin",
+        "llvm.vector",
+        "llvm.masked",
+    )
+    assert all(name.startswith((*inline, "llvm.sin", "llvm.cos")) for name in calls)
+
+
+def test_a_step_that_turns_negative_late_is_refused(programs, simulate):
+    with pytest.raises(InputError, match="step is -1e-06 at n = 100001"):
+        simulate(programs("sgd", step="0.1 - n/1e6"), paths=1, checkpoints=(200_000,))
+
+
+def test_a_damaged_or_unwritable_cache_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("RATECHECK_CACHE", str(tmp_path))
+    assert cache.cached("key", lambda: b"first") == b"first"
+    assert cache.cached("key", lambda: b"second") == b"first"
+    (saved,) = tmp_path.iterdir()
+    saved.write_bytes(saved.read_bytes()[:-1])
+    assert cache.cached("key", lambda: b"third") == b"third"
+    monkeypatch.setenv("RATECHECK_CACHE", str(saved / "under a file"))
+    assert cache.cached("key", lambda: b"fourth") == b"fourth"
+
+
+def test_processes_share_the_cache(tmp_path):
+    code = "from harness import *; print(run('gap', Experiment(loss='x^2', step=0.1), steps=9, engine='cpu').curve.mean)"
+    options = {"env": {**os.environ, "RATECHECK_CACHE": str(tmp_path)}, "stdout": subprocess.PIPE}
+    racing = [subprocess.Popen([sys.executable, "-c", code], **options) for _ in range(2)]
+    printed = {process.communicate()[0] for process in racing}
+    (saved,) = tmp_path.iterdir()
+    written = saved.stat().st_mtime_ns
+    assert printed == {subprocess.run([sys.executable, "-c", code], check=True, **options).stdout}
+    assert saved.stat().st_mtime_ns == written

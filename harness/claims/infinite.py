@@ -28,8 +28,8 @@ def _moment_needed(trial: Trial) -> float:
         return float(np.nan_to_num(np.log10(values[1] / values[0]) / 20, nan=0))
 
 
-def infinite_mean(trial: Trial, contradicts: bool) -> Work[Result | None]:
-    """The result where the mean is infinite, which `contradicts` the claim or else leaves it open."""
+def infinite_mean(trial: Trial, verdict: Verdict) -> Work[Result | None]:
+    """A result with this verdict, if the mean is infinite."""
     tail = trial.system.noise.tail
     if tail is None or (power := _moment_needed(trial)) < tail * (1 - 1e-9):
         return None
@@ -42,4 +42,4 @@ def infinite_mean(trial: Trial, contradicts: bool) -> Work[Result | None]:
             Verdict.INCONCLUSIVE, f"{reason}; but the draws that make it so are too rare for this run", 2
         )
     reason += f" (the run's tail index is {index:.2f})"
-    return run.result(Verdict.REFUTED if contradicts else Verdict.INCONCLUSIVE, reason, 2)
+    return run.result(verdict, reason, 2)

@@ -35,7 +35,7 @@ def read_claim(text: object) -> Claim:
         if found := re.fullmatch(r"(.+?) ?<= ?(.+?),? (i\.? ?o\.?|infinitely often)", text):
             return Recurrence(found[1], found[2])
         if found := re.fullmatch(
-            rf"P ?[\[(] ?tau ?\((.+?) ?< ?([^=]+)\) ?>=? ?[ntk] ?[\])] ?=? ?= ?O ?(\(.+\))", text
+            r"P ?[\[(] ?tau ?\((.+?) ?< ?([^=]+)\) ?>=? ?[ntk] ?[\])] ?=? ?= ?O ?(\(.+\))", text
         ):
             return Hitting(found[1].strip(), found[2].strip(), _inside(found[3]))
         raise InputError(f"write it like {FORMS}")

@@ -2,45 +2,47 @@
 
 import numpy as np
 
-from harness.claims.result import Result, Verdict, count
+from harness.claims.looks import Finding, undecided
+from harness.claims.result import Verdict, count
 from harness.claims.runs import Run
 from harness.claims.trial import Trial
 from harness.model import graph
-from harness.model.graph import PATH
 from harness.model.operations import PARTIAL
+from harness.model.system import System
 
 
-def overflow_result(trial: Trial, run: Run, refutes: bool) -> Result:
-    """`refutes` says whether divergence would contradict the claim."""
+def overflow(trial: Trial, run: Run, if_divergent: Verdict) -> Finding:
     values, system = run["metric"], trial.system
-    broken = np.argmax(~np.isfinite(values).all(1))
+    n = run.n[np.argmax(~np.isfinite(values).all(1))]
     who = f"{count(run.overflowed)} of {count(run.paths)} paths" if run.sampled else "the run"
-    when = f"by n = {count(run.n[broken])}"
-    failed = values[:, ~np.isfinite(values[-1])]
-    partial = [
-        node
-        for node in graph.order([*system.update.values(), trial.metric])
-        if node.op in PARTIAL and node.args[node.op == "div"].varies & PATH and not _whole_power(node)
-    ]
-    if partial and not trial.linear and not np.any(abs(failed) > 1e60):
-        reason = f"{who} overflowed or left the region where the formulas are defined {when}; a domain or smaller steps may help"
-        return run.result(Verdict.INCONCLUSIVE, reason, 1)
-    if system.schedule is None or system.steps_vanish or not _steady(trial, run.n[broken]):
-        reason = f"{who} overflowed {when}, but the steps may shrink enough for exact arithmetic to recover; start with smaller steps"
-        return run.result(Verdict.INCONCLUSIVE, reason, 1)
-    verdict = Verdict.REFUTED if refutes else Verdict.INCONCLUSIVE
-    return run.result(verdict, f"{who} overflowed {when}, under steps that do not shrink", 1)
+    seen_to_grow = trial.linear or np.any(abs(values[:, ~np.isfinite(values[-1])]) > 1e60)
+    if not seen_to_grow and any(map(_partial, graph.order([*system.update.values(), trial.metric]))):
+        return undecided(
+            f"{who} overflowed or left the region where the formulas are defined by n = {count(n)}; "
+            "a domain or smaller steps may help"
+        )
+    if not _steady(system, n):
+        return undecided(
+            f"{who} overflowed by n = {count(n)}, but later steps may be small enough for exact arithmetic "
+            "to recover; start with smaller steps"
+        )
+    return Finding(if_divergent, f"{who} overflowed by n = {count(n)}, under steps that do not shrink")
 
 
-def _whole_power(node: graph.Node) -> bool:
+def _partial(node: graph.Node) -> bool:
+    """Whether the node is undefined for some finite states."""
+    if node.op not in PARTIAL or not node.args[node.op == "div"].varies & graph.PATH:
+        return False
     power = node.args[-1].literal
-    return node.op == "pow" and power is not None and power > 0 and power % 1 == 0
+    return not (node.op == "pow" and power and power > 0 and power % 1 == 0)
 
 
-def _steady(trial: Trial, n: int) -> bool:
+def _steady(system: System, n: int) -> bool:
     """Whether the step stays as large, and the rule the same, as when the paths blew up."""
-    schedule = trial.system.schedule
-    assert schedule
+    schedule = system.schedule
+    if not schedule or system.steps_vanish:
+        return False
+    if graph.N in graph.order([system.update["x"]], known={system.step}):
+        return False
     later = np.floor(2.0 ** np.linspace(12, min(np.log2(schedule.reach), 50), 200))
-    others = any(node.varies for node in trial.system.coefficients.values())
-    return not others and bool(schedule(later).min() >= 0.99 * schedule(np.linspace(1, n, 200).round()).max())
+    return bool(schedule(later).min() >= 0.99 * schedule(np.linspace(1, n, 200).round()).max())

@@ -85,19 +85,3 @@ class Trial:
             return Recursion(self.linear, checkpoints)
         assert program
         return Simulation(self.engine, program, self.settings.seed, checkpoints)
-
-    def next_look(
-        self, run: Run, longer: bool, share: float = 1, fixed_length: bool = False
-    ) -> tuple[int, int] | None:
-        """Four times the steps or the paths, or as much as this share of the budget allows."""
-        if not isinstance(run, Simulation):
-            return None
-        left = share * self.budget - self.spent + run.paths * run.steps
-        if (longer or not run.sampled) and not fixed_length:
-            for steps in (4 * run.steps, 2 * run.steps):
-                if steps <= run.checkpoints[-1] and run.paths * steps <= max(
-                    left, self.first_paths * steps * (run.paths == self.first_paths)
-                ):
-                    return run.paths, steps
-        paths = int(min(4 * run.paths, left // run.steps, run.most_paths(run.steps))) // 64 * 64
-        return (paths, run.steps) if run.sampled and paths >= 1.4 * run.paths else None

@@ -1,8 +1,8 @@
 """The `exact` engine: the recursion of the first two moments, with no sampling.
 
 Early steps are taken one by one. Later, coefficients that change slowly are held fixed over blocks of at
-most n/64 steps, and a block's map comes from repeated squaring. The difference from blocks twice as
-long estimates the error of that.
+most n/64 steps, and a block's map comes from repeated squaring. The difference from blocks four times
+as long estimates the error of that.
 """
 
 import itertools
@@ -47,7 +47,7 @@ def expect(linear: Linear, checkpoints: Array) -> Expectation:
         early = checkpoints <= (STEPWISE if linear.smooth else np.inf)
         head = _walk(linear, checkpoints[early], np.outer(linear.first, linear.first), 0)
         late = checkpoints[early.sum() - 1 :]
-        fine, coarse = (_walk(linear, late, head.last, blocks) for blocks in (BLOCKS, BLOCKS // 2))
+        fine, coarse = (_walk(linear, late, head.last, blocks) for blocks in (BLOCKS, BLOCKS // 4))
         mean, size = np.concatenate([head.values, fine.values[1:]]).T
         # The difference can pass through 0 by chance, so each checkpoint takes the largest near it.
         apart = np.pad(np.nan_to_num(abs(coarse.values[:, 0] / fine.values[:, 0] - 1)), 16)

@@ -10,7 +10,7 @@ from harness.model.graph import PATH, STEP, Node
 from harness.model.minimizer import HUGE, hessian
 from harness.model.operations import Array
 from harness.model.sequences import evaluate_at, sequence_of
-from harness.model.system import System
+from harness.model.system import AVERAGE, System
 
 # State variables at most. Noise that depends on the state needs matrices of the square of that size.
 MOST_STATE = {False: 64, True: 12}
@@ -46,7 +46,9 @@ class Linear:
         # A nudge in a direction where the loss is flat stays for ever, and matters to nothing.
         values, vectors = np.linalg.eigh(curvature)
         curved = vectors[:, abs(values) > 1e-13 * abs(values).max()]
-        self._nudges = np.array([self._flat(resting | dict.fromkeys(system.positions, v)) for v in curved.T])
+        moving = [name for name, v in system.state.items() if v.size == system.x.size and name != AVERAGE]
+        nudges = [self._flat(resting | {name: direction}) for name in moving for direction in curved.T]
+        self._nudges = np.reshape(nudges, (-1, self.size - 1))
 
     def _check(self, metric: Node) -> None:
         system, variables = self.system, self._variables
@@ -139,7 +141,7 @@ class Linear:
         return self._quadratic(of_rows if system.noise.batch else of_law)
 
     def contraction(self, product: Array) -> float:
-        """The most that a product of A's leaves, in x, of a nudge of length 1."""
+        """What a product of A's leaves of its slowest mode."""
         if not len(self._nudges) or not np.isfinite(product).all():
             return 1.0
-        return float(np.linalg.norm(product[: self._noise.size, :-1] @ self._nudges.T, 2))
+        return float(abs(np.linalg.eigvals(self._nudges @ product[:-1, :-1] @ self._nudges.T)).max())

@@ -70,4 +70,4 @@ def _coordinates(node: Node, args: list[list[Node]]) -> list[Node]:
             ]
         case "mean_rows":
             return [graph.shaped("mean_rows", [term, args[1][0]], 1) for term in args[0]]
-    return [graph.apply(node.op, *(arg[i % len(arg)] for arg in args)) for i in range(node.size)]
+    return [graph.apply(node.op, *(arg[i % len(arg)] for arg in args), data=node.data) for i in range(node.size)]

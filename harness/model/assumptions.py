@@ -109,6 +109,9 @@ def _points_inward(system: System) -> bool:
 def _convex(system: System) -> bool:
     probes = _Probes(system)
     values, gradients = probes.values.ravel(), probes.gradients.reshape(probes.flat.shape)
+    for axis in 0.01 * np.eye(system.x.size)[:16]:  # a slight dent shows only along its own direction
+        if np.any((system.loss.gradients(probes.flat + axis) - gradients) @ axis < -1e-12 * (1 + abs(gradients).max(1))):
+            return False
     tangents = values[:, None] + gradients @ probes.flat.T - (gradients * probes.flat).sum(1)[:, None]
     return bool(np.all(tangents <= values + 1e-9 * (1 + abs(values) + abs(values)[:, None] + abs(tangents))))
 

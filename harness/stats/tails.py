@@ -31,13 +31,11 @@ def with_fitted_tails(rows: Array) -> Array | None:
     them with a mean but hardly a variance. The few largest values then no longer make the mean's error.
     """
     count = int(np.sqrt(rows.shape[1]))
+    if count < 45:
+        return None
     inverses = 1 / np.array([tail_index(row) for row in rows])
     pooled = inverses.mean()
-    if (
-        count < 45
-        or not 1 / 2.5 < pooled < 1 / LEAST_INDEX
-        or abs(inverses - pooled).max() > 3 * pooled / np.sqrt(count)
-    ):
+    if not 1 / 2.5 < pooled < 1 / LEAST_INDEX or abs(inverses - pooled).max() > 3 * pooled / np.sqrt(count):
         return None
     thresholds = np.partition(rows, -count - 1, axis=1)[:, -count - 1, None]
     return np.where(rows > thresholds, thresholds / (1 - pooled), rows)

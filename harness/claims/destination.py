@@ -1,0 +1,114 @@
+"""Where the pilot's paths are heading, and what that says about times beyond any simulation.
+
+This never gives a verdict. It only withholds one that it contradicts.
+"""
+
+import dataclasses
+import functools
+import re
+
+import numpy as np
+
+from harness.claims.runs import Recursion, grid
+from harness.claims.trial import Trial
+from harness.engines import exact
+from harness.engines.linear import Linear, NotLinear
+from harness.model.arrays import evaluate
+from harness.model.errors import InputError
+from harness.model.graph import PATH, STEP
+from harness.model.local import Minimum, regular_minimum
+from harness.model.operations import Array
+from harness.model.sequences import evaluate_at
+from harness.model.system import System
+
+
+class Destination:
+    def __init__(self, trial: Trial, points: Array) -> None:
+        """From the paths' iterates: (path, coordinate)."""
+        self.trial, self.system = trial, trial.system
+        ranks = np.argsort(np.linalg.norm(points - np.median(points, axis=0), axis=1))
+        self._points = points[np.unique(ranks[[0, -1]])]  # the most and the least typical
+
+    @functools.cached_property
+    def minima(self) -> list[Minimum]:
+        """One for each of the points, or none unless all are regular."""
+        if self.system.domain.bounded or self.system.loss.opaque:
+            return []
+        found = [regular_minimum(self.system.loss, point) for point in self._points]
+        return [minimum for minimum in found if minimum and all(found)]
+
+    @property
+    def valley(self) -> bool:
+        return any(minimum.valley for minimum in self.minima)
+
+    @functools.cached_property
+    def _degrees(self) -> Array:
+        """The power of the distance that the metric is, about each minimum: 0 where it does not vanish."""
+        trial, system = self.trial, self.system
+        if not self.minima or trial.metric.varies != PATH or not system.depends_only_on_iterate(trial.metric):
+            return np.empty(0)
+        centres = np.array([minimum.point for minimum in self.minima])
+        offsets = 1e-5 * (1 + abs(centres)) * np.random.default_rng(0).normal(size=centres.shape)
+        near, far = (evaluate([trial.metric], {system.iterate: centres + k * offsets})[0] for k in (1, 2))
+        with np.errstate(all="ignore"):
+            return np.round(np.log2(far / near).ravel(), 1)
+
+    @functools.cached_property
+    def floor(self) -> str | None:
+        """Why the metric will level off above 0, if that can be seen already."""
+        if np.any(self._degrees == 0):
+            return f"some paths are heading for a minimum where {self.trial.name} is not 0"
+        system, point = self.system, self.system.known_minimizer
+        point = self.minima[0].point if self.minima else point
+        if point is None or not system.schedule or not system.depends_only_on_iterate(self.trial.metric):
+            return None
+        # Rest there with no gradient, and see whether the rule moves all the same, as weight decay does.
+        still = {name: np.zeros(variable.size) for name, variable in system.state.items()}
+        inputs = {system.state[k]: v for k, v in (still | dict.fromkeys(system.points, point)).items()}
+        n = np.array([2.0**10, 2.0**16])
+        moved = evaluate_at([system.step_with(-system.loss.gradient(system.query))[1]["x"]], inputs, n)[0]
+        pull = np.linalg.norm(moved - point, axis=1)
+        early, late = pull / np.maximum(system.schedule(n), 1e-300)
+        if pull.min() > 1e-14 * np.linalg.norm(point) and late > 0.9 * early:
+            return (
+                "the rule pulls the iterate off the minimiser, as weight decay does, so the curve levels off"
+            )
+        return None
+
+    def linearised(self, reach: float) -> Recursion | None:
+        """The mean squared distance of the slowest direction alone, under the same method, steps and noise.
+
+        Near a regular minimum that direction sets the rate, and it is a problem for the exact engine.
+        """
+        system, noise = self.system, self.system.experiment.noise
+        if not self.minima:
+            return None
+        if self.trial.noisy:
+            variance = (
+                system.noise_variance(np.array([m.point for m in self.minima]), 1).max() / system.x.size
+            )
+            if not 1e-20 < variance < np.inf:
+                return None
+            if not system.noise.variance.varies & STEP:
+                noise = f"gaussian({float(np.sqrt(variance))!r})"
+            elif re.search(r"\bx\d*\b", str(noise)):
+                return None
+        loss = f"{min(minimum.curvature for minimum in self.minima)!r}*x^2/2"
+        line = dataclasses.replace(
+            system.experiment, loss=loss, noise=noise, start=1, minimizer=0, data=None, initial={}
+        )
+        try:
+            small = System(line)
+            linear = Linear(small, small.metric("dist_sq"))
+        except (NotLinear, InputError):  # an adaptive method, or a rule that needs the full dimension
+            return None
+        if not linear.smooth:
+            return None
+        run = Recursion(linear, grid(int(min(exact.horizon(linear), reach)), 4))
+        run.compute(int(run.checkpoints[-1]))
+        return None if run.overflowed else run
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether the metric goes as the squared distance does."""
+        return len(self._degrees) > 0 and bool(np.all(self._degrees == 2)) and not self.floor

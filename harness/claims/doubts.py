@@ -1,0 +1,47 @@
+"""Reasons to think that a settled curve will still change its slope."""
+
+from harness.claims.looks import Finding, More, undecided
+from harness.claims.runs import Run
+from harness.claims.settling import Settling
+from harness.claims.trial import Trial
+from harness.claims.windows import Windows, exponent
+from harness.model.asymptote import Asymptote
+from harness.stats.tails import spreads
+
+
+def _half_degree(trial: Trial) -> float:
+    """The power of the squared distance that the metric is, near a regular minimum."""
+    return 0.5 if trial.metric.op in ("sqrt", "abs") else 1
+
+
+def may_flatten(
+    trial: Trial, run: Run, windows: Windows, settling: Settling, rate: Asymptote
+) -> Finding | None:
+    """A part of the metric that is still hidden can only make it fall more slowly than it does now."""
+    step = trial.system.step_form
+    if rate.vanishes and settling.destination and settling.destination.floor:
+        return undecided(settling.destination.floor, More.STEPS)
+    if rate.power < 0 and step and (step.power, step.logs) < (-1, 0):
+        return undecided("the steps fall faster than 1/n, so the curve flattens in the end", More.STEPS)
+    if run.sampled and spreads(*windows.ratios[1:]):
+        return undecided(
+            "the paths are still spreading, so a slower part of the metric is emerging", More.STEPS
+        )
+    if settling.slowest is not None and (seen := exponent(run, trial.settings)):
+        allowed = settling.slowest * _half_degree(trial)
+        if seen.high < -allowed - trial.settings.margin:
+            reason = (
+                f"the curve falls faster than its slowest direction, n^-{allowed:.2g}, which will take over"
+            )
+            return undecided(reason, More.STEPS)
+    return None
+
+
+def may_steepen(trial: Trial, settling: Settling, rate: Asymptote) -> Finding | None:
+    """Under steps c/n a curve ends as steep as its slowest direction or its noise allows."""
+    if settling.slowest is None or not trial.noisy or trial.system.noise.heavy or rate.power == 0:
+        return None
+    allowed = min(settling.slowest, 1) * _half_degree(trial)
+    if -rate.power >= allowed - trial.settings.margin:
+        return None
+    return undecided(f"the curve may yet steepen to n^-{allowed:.2g}", More.STEPS)

@@ -1,0 +1,61 @@
+"""Looking at a run, and extending it until there is a verdict or the budget is spent."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from harness.claims.result import Verdict
+from harness.claims.runs import Run, Simulation, Work
+from harness.claims.settings import LOOKS
+from harness.claims.trial import Trial
+
+
+class More(enum.Enum):
+    PATHS = enum.auto()
+    STEPS = enum.auto()
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    reason: str
+    more: More | None = None  # what would settle it
+    closeness: float | None = None
+
+
+def undecided(reason: str, more: More | None = None) -> Finding:
+    return Finding(Verdict.INCONCLUSIVE, reason, more)
+
+
+def look(
+    trial: Trial,
+    run: Run,
+    size: tuple[int, int],
+    find: Callable[[], Finding],
+    share: float = 1,
+    fixed_length: bool = False,
+) -> Work[Finding]:
+    """Start at this many paths and steps, and spend up to this share of the budget."""
+    for _ in range(LOOKS):
+        yield from run.grow(*size)
+        finding = find()
+        if not finding.more or not isinstance(run, Simulation):
+            return finding
+        larger = next_size(trial, run, More.PATHS if fixed_length else finding.more, share)
+        if not larger:
+            break
+        size = larger
+    return undecided(f"{finding.reason}; raise --budget")
+
+
+def next_size(trial: Trial, run: Run, more: More, share: float) -> tuple[int, int] | None:
+    """Four times the steps or the paths, or as much as this share of the budget allows."""
+    if not isinstance(run, Simulation):
+        return None
+    left = share * trial.budget - trial.spent + run.paths * run.steps
+    if more is More.STEPS:
+        for steps in (4 * run.steps, 2 * run.steps):
+            if steps <= run.checkpoints[-1] and run.paths * steps <= left:
+                return run.paths, steps
+    paths = int(min(4 * run.paths, left // run.steps, run.most_paths(run.steps))) // 64 * 64
+    return (paths, run.steps) if run.sampled and paths >= 1.4 * run.paths else None

@@ -1,0 +1,68 @@
+"""Theorems as data, and the plugin that runs them in a user's project."""
+
+import subprocess
+import sys
+
+import pytest
+
+from harness import ForAll
+from theorems import catalogue
+
+OWN = """
+from hypothesis import strategies as st
+from harness import *
+
+def case(problem, rate):
+    return Case(f"E[gap] = O({rate})", problem.experiment(step="0.2/sqrt(n)", noise="uniform(1)"))
+
+def on_square(rate, **keys):
+    return [Case(f"E[gap] = O({rate})", Experiment(**{"loss": "x^2/2", "step": "1/sqrt(n)", **keys}))]
+
+test_mine = Theorem(
+    id="mine", source="a test", statement="The gap follows the step.", assumes=[assumptions.lipschitz_gradient],
+    printed=ForAll("", [st.builds(case, families.one_well(), st.just("step"))], instances=2),
+    corrected=Tight("", on_square("n^-0.5", step="1e-4/sqrt(n)", noise="none")),
+    tight=Tight("", on_square("n^-0.5", loss="x^4")),
+    false_variant=Counterexample("", on_square("n^-0.4")),
+)
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["-n", "2"]])
+def test_the_plugin_fails_whatever_is_not_as_expected(pytester, options):
+    pytester.makepyfile(test_own=OWN + "\ndef test_other(): assert False")
+    result = pytester.runpytest_subprocess(
+        "-m", "theorem", "--rate-seed", "3", "--rate-engine", "cpu", *options
+    )
+    result.assert_outcomes(passed=1, failed=3)
+    for line in (
+        "mine (corrected): inconclusive*",
+        "*does not meet: the gradient is Lipschitz",
+        "expected refuted",
+        "*replay*--seed 3",
+        "mine*supported*inconclusive (unexpected)*n^-0.50 / n^-0.*2*",
+    ):
+        result.stdout.fnmatch_lines([line])
+
+
+def test_an_unrelated_run_imports_nothing_heavy(pytester):
+    pytester.makepyfile("import sys\ndef test(): assert not {'numpy', 'harness', 'rich'} & set(sys.modules)")
+    pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=1)
+
+
+def test_a_seed_draws_the_same_instances_in_any_process():
+    code = (
+        "from theorems import catalogue; print([c.experiment.keys() for c in catalogue()[0].printed.draw(5)])"
+    )
+    here = [case.experiment.keys() for case in catalogue()[0].printed.draw(5)]
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(here)
+
+
+@pytest.mark.parametrize("theorem", catalogue(), ids=lambda theorem: theorem.id)
+def test_each_statement_is_checked_on_twenty_different_instances(theorem, seed):
+    general = theorem.corrected or theorem.printed
+    assert isinstance(general, ForAll)
+    assert isinstance(theorem.printed, ForAll) == (theorem.corrected is None)
+    keys = [case.experiment.keys() for case in general.draw(seed)]
+    assert len({str(experiment) for experiment in keys}) >= 20
+    assert len({len(experiment["start"]) for experiment in keys}) >= 3

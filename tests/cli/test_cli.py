@@ -1,0 +1,246 @@
+import json
+import shlex
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from typer.testing import CliRunner
+
+from harness.claims.replay import claim_file
+from harness.cli.app import app
+
+CLAIM = """\
+claim = "E[grad_sq] = O(n^-0.7)"
+loss = "(x1 - 1)^2/2 + 2*(x2 + 3)^2"
+start = [3, -1]
+minimizer = [1, -3]
+method = "msgd(0.9)"
+step = "c/n^0.7"
+
+[let]
+c = 0.1
+"""
+SQUARE = ["--loss", "x^2/2", "--step", "0.3/n"]
+
+
+def ratecheck(*args):
+    return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+
+
+def results(*args):
+    document = json.loads(ratecheck(*args, "--json").stdout, parse_constant=pytest.fail)
+    assert document["schema"] == 1
+    return document["results"]
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "my.claim.toml").write_text(CLAIM)
+    return tmp_path / "my.claim.toml"
+
+
+@pytest.mark.parametrize(
+    ("claim", "extra", "status", "word"),
+    [
+        ("E[gap] = O(n^-0.6)", [], 0, "supported"),
+        ("E[gap] = O(1/n)", [], 1, "refuted"),
+        ("E[gap] = O(1/n)", ["--step", "100/sqrt(n)"], 3, "inconclusive"),
+    ],
+)
+def test_exit_status(claim, extra, status, word):
+    done = ratecheck("check", claim, *SQUARE, *extra)
+    assert (done.exit_code, done.stdout.split()[0], done.stderr) == (status, word, "")
+
+
+def test_a_verdict_shows_its_evidence_and_the_defaults():
+    text = ratecheck("check", "E[gap] = O(1/n)", *SQUARE).stdout
+    for part in (
+        "exponent  -0.600 (",
+        "range     n = ",
+        "* mean",
+        "noise     gaussian(1)",
+        "minimizer [0]",
+        "replay",
+    ):
+        assert part in text
+    assert "\x1b" not in text
+
+
+def test_a_file_with_flags_over_it(file):
+    (plain,), (changed,) = (
+        results("check", file),
+        results("check", file, "--let", "c=0.2", "--step", "c/n^0.5"),
+    )
+    assert (plain["id"], plain["verdict"], plain["engine"], plain["curve"]["mean"][0]) == (
+        "my",
+        "supported",
+        "exact",
+        pytest.approx(68),
+    )
+    assert (changed["verdict"], changed["exponent"]["estimate"]) == ("refuted", pytest.approx(-0.5, abs=0.01))
+    assert changed["experiment"]["let"] == {"c": "0.2"}
+
+
+@pytest.mark.parametrize(
+    "encode", [lambda text: text.encode("utf-8-sig"), lambda text: text.replace("\n", "\r\n").encode()]
+)
+def test_files_as_windows_saves_them(file, encode):
+    clean = results("check", file)
+    file.write_bytes(encode(CLAIM))
+    assert results("check", file) == clean
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["check", "FILE", "--engine", "cpu", "--seed", 7, "--start", "-1,2", "--margin", 0.1],
+        [
+            "check",
+            "E[gap] <= b/n",
+            "--loss",
+            "(x1 + 1)^2 + x2^2",
+            "--step",
+            "1/n",
+            "--start",
+            "[-2, 3]",
+            "--let",
+            "b=2",
+            "--from",
+            9,
+        ],
+        ["run", "gap", *SQUARE, "--paths", 100, "--steps", 50],
+        ["theorems", "jin-3.4", "--form", "tight", "--seed", 4],
+    ],
+)
+def test_the_replay_command_repeats_the_result(file, args):
+    (first,) = results(*[file if arg == "FILE" else arg for arg in args])
+    assert results(*shlex.split(first["replay"])[1:]) == [first]
+
+
+def test_a_result_holds_enough_to_write_its_claim_file(tmp_path):
+    (first,) = results("theorems", "variance-lemma", "--form", "false_variant")
+    (tmp_path / "again.toml").write_text(claim_file(first["claim"], first["experiment"]))
+    assert results("check", tmp_path / "again.toml")[0]["reason"] == first["reason"]
+    assert (first["id"], first["form"], first["expected"]) == ("variance-lemma", "false_variant", "refuted")
+
+
+def test_out_saves_what_json_prints_and_several_claims_share_a_status(file, tmp_path):
+    done = ratecheck(
+        "check",
+        file,
+        "E[gap] = O(n^-2)",
+        *SQUARE[2:],
+        "--loss",
+        "x1^2 + x2^2",
+        "--minimizer",
+        0,
+        "--json",
+        "--out",
+        tmp_path / "new/r.json",
+    )
+    assert done.exit_code == 1
+    assert (tmp_path / "new/r.json").read_text() == done.stdout
+    assert [result["id"] for result in json.loads(done.stdout)["results"]] == ["my", "claim"]
+
+
+def test_run_measures_up_to_the_last_step(file):
+    (result,) = results("run", file, "--paths", 33, "--steps", 1000, "--engine", "cpu")
+    assert (result["verdict"], result["paths"], result["curve"]["n"][-1]) == (None, 33, 1000)
+
+
+def test_theorems_lists_and_tabulates():
+    assert {"jin-3.1", "defazio-gower"} < {
+        line.split()[0] for line in ratecheck("theorems", "--list").stdout.splitlines()
+    }
+    done = ratecheck("theorems", "defazio-gower", "--form", "printed")
+    assert done.exit_code == 0
+    assert done.stdout.splitlines()[-1].split()[:2] == ["defazio-gower", "fails"]
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["check", "missing.toml"], "cannot read missing.toml"),
+        (["check", "E[gap] = O(1/n)", "--step", "1/n"], "'loss' is missing"),
+        (["check", "E[gap] = O(1/n)", *SQUARE, "--start", "a"], "start takes numbers"),
+        (["check", "E[gap] = O(1/n)", *SQUARE, "--let", "c"], "NAME=VALUE"),
+        (["check", "E[gap] = O(1/n)", *SQUARE, "--engine", "cuda"], "unknown engine"),
+        (["check", "E[gap] = O(1/n)", *SQUARE, "--seed", "-1"], "seed must be"),
+        (["check", "E[gap] = O(1/n)", *SQUARE, "--out", "."], "cannot write"),
+        (["check", "gap -> 0 a.s.", *SQUARE, "--engine", "exact"], "about paths"),
+        (["check", "E[gap] = O([red]1)", *SQUARE], "[red]"),
+        (["run", "gap", *SQUARE, "--paths", 10**9], "do not fit in memory"),
+        (["run", "gap", *SQUARE, "--steps", 0], "steps from 1"),
+        (["theorems", "jin-9"], "unknown statement"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(args, cause):
+    done = ratecheck(*args)
+    assert (done.exit_code, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    assert cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"loss = x^2", "formulas go in quotes"),
+        (CLAIM.encode("utf-16"), "save it as UTF-8"),
+        (b"steps = 1", "did you mean 'step'"),
+        (b"", "'claim' is missing"),
+    ],
+)
+def test_bad_files_are_named_before_anything_runs(file, tmp_path, content, cause):
+    (tmp_path / "bad.toml").write_bytes(content)
+    done = ratecheck("check", file, tmp_path / "bad.toml")
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert "bad.toml" in done.stderr
+    assert cause in done.stderr
+
+
+def test_help_imports_no_numerical_library():
+    printed = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "harness", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "theorems" in printed.stdout
+    assert "numpy" not in printed.stderr
+
+
+@pytest.mark.parametrize("engine", ["cpu", "torch", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_an_interrupt_ends_an_endless_run_and_keeps_what_was_finished(tmp_path, engine):
+    if engine == "torch":
+        pytest.importorskip("torch")
+    for name, last in (("short", 2), ("endless", 2**29)):
+        (tmp_path / f"{name}.toml").write_text(
+            f'claim = "E[gap] <= 9"\nloss = "x^2"\nstep = 0.1\nto = {last}'
+        )
+    command = [
+        sys.executable,
+        "-m",
+        "harness",
+        "check",
+        "short.toml",
+        "endless.toml",
+        "--budget",
+        "1e15",
+        "--out",
+        "r.json",
+    ]
+    with subprocess.Popen(
+        [*command, "--engine", engine],
+        cwd=tmp_path,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        while not (tmp_path / "r.json").exists() and process.poll() is None:
+            time.sleep(0.05)
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate()[1].splitlines()[-1:] == ["ratecheck: interrupted"]
+    assert process.returncode == 130
+    assert [result["id"] for result in json.loads((tmp_path / "r.json").read_text())["results"]] == ["short"]

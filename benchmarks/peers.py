@@ -1,6 +1,6 @@
 """The same simulations in JAX, in batched eager torch and in NumPy: float64 state and float32 normals.
 
-A peer is a function that takes so many steps from the start, a multiple of `steps_per_call`, and returns each path's sum.
+A peer takes so many steps from the start, a multiple of `steps_per_call`, and returns each path's sum.
 """
 
 import functools
@@ -121,7 +121,7 @@ def torch_peer(case: Case, paths: int, device: str) -> Peer:
 
 
 def jax_peers(case: Case, paths: int, device: str) -> list[Peer]:
-    """`jit` and `scan`, in the variants that can win: which generator, noise by step or in bulk, unrolled or not."""
+    """`jit` and `scan`, in variants: which generator, noise by step or in bulk, unrolled or not."""
     import jax
     import jax.numpy as jnp
 

@@ -95,23 +95,28 @@ def _shares(trial: Trial, level: Excursions) -> str:
     return f"the share of octaves in which a path's {trial.name} exceeds {level.level:.3g} goes {shares}"
 
 
+def _root_trend(roots: Array, margin: float) -> Trend:
+    """Of the fourth power of the mean of fourth roots, which heavy tails cannot upset."""
+    level = roots.mean(1)
+    return Trend.of(4 * np.log(level), 4 * roots / level[:, None], CLOCK, margin)
+
+
 def _support(trial: Trial, run: Run, peaks: Array, means: Array, levels: list[Excursions]) -> Finding:
     z, margin = trial.settings.z_support, trial.settings.margin
     # Excursions thin out also on the way to a positive limit, so a typical path's mean must keep falling.
-    for roots in (means**0.25, (peaks**0.25).mean(1)):  # roots tame heavy tails
-        level = roots.mean(1)
-        typical = Trend.of(4 * np.log(level), 4 * roots / level[:, None], CLOCK, margin)
-        if typical.slope.high(z) > -margin or typical.limit.high(z) > -margin / 2:
-            hopeless = typical.slope.low(2) > -margin or typical.limit.low(2) > -margin / 2
-            reason = "the paths fall too slowly to tell their limit from a small constant"
-            return undecided(reason, More.STEPS if hopeless else More.PATHS)
-    if run.sampled and spreads(*means[1:]):
+    mean, peak = (_root_trend(roots, margin) for roots in (means**0.25, (peaks**0.25).mean(1)))
+    falls = [(mean.slope, -margin), (mean.limit, -margin / 2), (peak.slope, -margin)]
+    if any(estimate.high(z) > most for estimate, most in falls):
+        hopeless = any(estimate.low(2) > most for estimate, most in falls)
+        reason = "the paths fall too slowly to tell their limit from a small constant"
+        return undecided(reason, More.STEPS if hopeless else More.PATHS)
+    if run.sampled and spreads(*means[1:]) and np.corrcoef(means[1:] ** 0.25)[0, 1] > 0.3:
         return undecided("some paths fall more slowly than the rest", More.STEPS)
     upper = [level for level in levels if run.sampled and level.shares[2] < 0.75]
     if not all(level.thin_out(z) for level in upper):
         return undecided("the excursions are too few to show a trend", More.PATHS)
     if not upper:
-        return Finding(Verdict.SUPPORTED, f"the peaks of {trial.name} fall as n^{typical.slope.value:.2f}")
+        return Finding(Verdict.SUPPORTED, f"the peaks of {trial.name} fall as n^{peak.slope.value:.2f}")
     closeness = float(max(level.shares[2] / level.shares[1] for level in upper))
     return Finding(
         Verdict.SUPPORTED,

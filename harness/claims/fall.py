@@ -23,7 +23,7 @@ def fine_run(trial: Trial, settling: Settling) -> Work[Run]:
 
 
 class Fall:
-    """The first `end` checkpoints: those before the floor or, if `wild`, before the variance grew too large."""
+    """The first `end` checkpoints: before the floor or, if `wild`, before the variance grew too large."""
 
     def __init__(self, run: Run, floor: float) -> None:
         mean, error = run.mean_and_error()

@@ -1,25 +1,26 @@
-"""Hitting times: P(tau(m < a) >= n) = O(r). A path stops once it has hit, which saves most of the work."""
+"""Hitting times: P(tau(m < a) >= n) = O(r)."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from harness.claims.looks import Finding, More, undecided
 from harness.claims.rate import read_rate
 from harness.claims.result import Curve, Exponent, Result, Verdict, count
-from harness.claims.runs import Work, grid
+from harness.claims.runs import Work
 from harness.claims.settings import LOOKS
 from harness.claims.settling import Settling, settle
+from harness.claims.survivors import Survivors, count_survivors
 from harness.claims.trial import Trial
-from harness.engines.jobs import Job
 from harness.engines.lowering import Tally
 from harness.model.asymptote import Asymptote
 from harness.model.graph import N, apply, param, where
-from harness.model.operations import Array
-from harness.stats.limits import share_limits, z_for
+from harness.stats.limits import Estimate, share_limits, z_for
 from harness.stats.survival import LEAST_SURVIVORS, conditional_limit, survival_trend
 
-# The paths that support needs, where the budget allows: a tail hides below one over this.
+# The paths that support needs, where the budget allows: a slower tail can hide under one over this.
 DEPTH = {False: 1 << 15, True: 1 << 21}  # by whether the noise is heavy-tailed
+MOST_PATHS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -33,204 +34,111 @@ class Hitting:
         return (yield from _Judge(self, trial).judge())
 
 
-@dataclass(frozen=True)
-class _Survival:
-    n: Array
-    alive: Array  # the paths with tau >= n
-    paths: int
-    overflowed: int
-    cost: int
-
-
 class _Judge:
+    found: Survivors
+
     def __init__(self, claim: Hitting, trial: Trial) -> None:
         self.claim, self.trial, self.settings = claim, trial, trial.settings
         self.rate = read_rate(trial, claim.rate)
         self.form = Asymptote.of(self.rate)
-        self.level = trial.system.number("level", claim.level)
-        hit = where(trial.metric < param("level", self.level), N, np.inf)
+        hit = where(trial.metric < param("level", trial.system.number("level", claim.level)), N, np.inf)
         self.watch = {"tau": Tally(np.inf, lambda first: apply("min", hit, first))}
-        self.program = trial.program(self.watch)
         self.settling: Settling | None = None
+        self.slope: Estimate | None = None
 
     def judge(self) -> Work[Result]:
-        trial, paths = self.trial, self.trial.first_paths
+        trial, program = self.trial, self.trial.program(self.watch)
+        paths = trial.first_paths
         for look in range(LOOKS):
-            found = yield from self._survival(paths)
-            affordable = (trial.budget - trial.spent) / max(found.cost, 1)
-            paths = min(int(min(8, affordable) * paths), 1 << 24)
+            self.found = found = yield from count_survivors(trial, program, paths)
+            self.log_rate, self.span, self.slope = self.rate.log(found.n), (0, len(found.n) - 1), None
+            self.clock = -self.log_rate if self.form.geometric else np.log(found.n)
+            paths = min(
+                int(min(8, (trial.budget - trial.spent) / (3 * found.least_cost)) * paths), MOST_PATHS
+            )
             final = not trial.noisy or paths < 2 * found.paths or look == LOOKS - 1
-            verdict, reason, span, slope = yield from self._decide(found, final)
-            if verdict is not Verdict.INCONCLUSIVE or final or found.alive[1] == 0 or found.overflowed:
+            finding = yield from self._find(deep=final or found.paths >= DEPTH[trial.system.noise.heavy])
+            if final or not finding.more:
                 break
-        return self._result(found, verdict, reason, span, slope)
+        return self._result(finding)
 
-    def _survival(self, paths: int) -> Work[_Survival]:
-        """Go on until well after the paths have become few, or until half of the remaining budget is spent."""
-        trial, program = self.trial, self.program
-        allowed, batch = (
-            (trial.budget - trial.spent) / 2,
-            max(64, trial.engine.memory // (64 * len(program.first))),
-        )
-        n, cost, overflowed = grid(trial.horizon, 8, 64), 0, 0
-        hits, stop = np.zeros(len(n), np.int64), trial.horizon
-        for first in range(0, paths, batch):
-            ids = np.arange(first, min(first + batch, paths))
-            job, share = Job.fresh(program, self.settings.seed, ids, 8, np.array([8])), len(ids) / paths
-            while True:
-                done = yield trial.engine, job
-                cost += len(job.ids) * (job.stop - job.start)
-                metric, tau = done.records[0]
-                left = tau == np.inf
-                hits += np.bincount(np.searchsorted(n, tau[~left], side="right"), minlength=len(n))
-                if not first and cost + left.sum() * job.stop > allowed * share:
-                    stop = job.stop
-                if not first and trial.noisy and left.sum() < 4 * LEAST_SURVIVORS * share:
-                    stop = min(stop, 16 * job.stop)
-                if job.stop >= stop or not left.any():
-                    break
-                job = Job(
-                    program,
-                    job.seed,
-                    job.ids[left],
-                    done.state[:, left],
-                    job.stop,
-                    2 * job.stop,
-                    np.array([2 * job.stop]),
-                )
-            overflowed += int(np.sum(~np.isfinite(metric[left])))
-            stop = stop if first or left.any() else min(stop, 8 * job.stop)
-        return _Survival(n[n <= stop], paths - np.cumsum(hits)[n <= stop], paths, overflowed, cost)
-
-    def _decide(
-        self, found: _Survival, final: bool
-    ) -> Work[tuple[Verdict, str, tuple[int, int], Exponent | None]]:
-        n, alive, settings = found.n, found.alive, self.settings
-        everything = (1, int(n[-1]))
+    def _find(self, deep: bool) -> Work[Finding]:
+        n, alive = self.found.n, self.found.alive
         if alive[1] == 0:
-            return (
-                Verdict.INCONCLUSIVE,
-                "the check is vacuous: the start is already under the level",
-                everything,
-                None,
-            )
-        if found.overflowed:
-            return (
-                Verdict.INCONCLUSIVE,
-                f"{count(found.overflowed)} paths overflowed before they hit; take smaller steps",
-                everything,
-                None,
-            )
+            return undecided("the check is vacuous: the start is already under the level")
+        if self.found.overflowed:
+            return undecided(f"{count(self.found.overflowed)} paths overflowed; take smaller steps")
         if not self.trial.noisy and alive[-1] == 0:
-            return (
-                Verdict.SUPPORTED,
-                f"there is no noise, and the run has hit by n = {count(n[alive == 0][0])}",
-                everything,
-                None,
-            )
-        deep = final or found.paths >= DEPTH[self.trial.system.noise.heavy]
-        log_rate = self.rate.log(n)
-        clock = -log_rate if self.form.geometric else np.log(n)
-        # The end of the tail: of the last few hundred paths, do fewer survive than the rate allows?
-        start = (
-            max(1, int(np.argmax(alive <= 16 * LEAST_SURVIVORS)) - 1)
-            if alive[-1] <= 16 * LEAST_SURVIVORS
-            else 0
-        )
-        if start and deep and alive[start] >= LEAST_SURVIVORS:
-            expected = alive[start] * np.exp(np.minimum(log_rate - log_rate[start], 0))
-            end = max([start + 1, *np.flatnonzero((n <= 8 * n[start]) & (expected >= LEAST_SURVIVORS))])
-            allowed = min(log_rate[end] - log_rate[start], 0) + settings.margin * (clock[end] - clock[start])
-            if np.log(conditional_limit(alive[start], alive[end], settings.supporting_level)) < allowed:
-                reason = (f"of the {count(alive[start])} paths that had not hit by n = {count(n[start])}, {count(alive[end])} "
-                          f"were left at n = {count(n[end])}, and the rate allows {count(expected[end])}")  # fmt: skip
-                fall = np.log(max(alive[end], 0.5) / alive[start])
-                width = settings.z_support * np.sqrt(1 / max(alive[end], 0.5))
-                slope = (
-                    Exponent(
-                        *(float(v / np.log(n[end] / n[start])) for v in (fall, fall - width, fall + width))
-                    )
-                    if alive[end] >= 20
-                    else None
-                )
-                return Verdict.SUPPORTED, reason, (int(n[start]), int(n[end])), slope
-        return (yield from self._by_trend(found, log_rate, clock, deep))
+            hit = count(n[alive == 0][0])
+            return Finding(Verdict.SUPPORTED, f"there is no noise, and the run has hit by n = {hit}")
+        return (deep and self._by_the_end()) or (yield from self._by_trend(deep))
 
-    def _by_trend(
-        self, found: _Survival, log_rate: Array, clock: Array, deep: bool
-    ) -> Work[tuple[Verdict, str, tuple[int, int], Exponent | None]]:
-        n, alive, settings = found.n, found.alive, self.settings
-        last = n[alive >= (max(LEAST_SURVIVORS, found.paths**0.5) if self.trial.noisy else 1)][-1]
+    def _by_the_end(self) -> Finding | None:
+        """Of the last few hundred paths, do fewer survive than the rate allows?"""
+        n, alive, few = self.found.n, self.found.alive, self.found.alive <= 16 * LEAST_SURVIVORS
+        start = max(1, int(np.argmax(few)) - 1)
+        if not few.any() or alive[start] < LEAST_SURVIVORS:
+            return None
+        allowed = np.minimum(self.log_rate - self.log_rate[start], 0)
+        expected = alive[start] * np.exp(allowed)
+        end = max([start + 1, *np.flatnonzero((n <= 8 * n[start]) & (expected >= LEAST_SURVIVORS))])
+        most = conditional_limit(alive[start], alive[end], self.settings.supporting_level)
+        if not np.log(most) < allowed[end] + self.settings.margin * (self.clock[end] - self.clock[start]):
+            return None
+        self.span, length = (start, end), np.log(n[end] / n[start])
+        if alive[end] >= LEAST_SURVIVORS / 2:
+            self.slope = Estimate(np.log(alive[end] / alive[start]) / length, alive[end] ** -0.5 / length)
+        return Finding(
+            Verdict.SUPPORTED,
+            f"of the {count(alive[start])} paths that had not hit by n = {count(n[start])}, "
+            f"{count(alive[end])} were left at n = {count(n[end])}; the rate allows {count(expected[end])}",
+        )
+
+    def _by_trend(self, deep: bool) -> Work[Finding]:
+        n, alive, paths, margin = self.found.n, self.found.alive, self.found.paths, self.settings.margin
+        last = n[alive >= (max(LEAST_SURVIVORS, np.sqrt(paths)) if self.trial.noisy else 1)][-1]
         factor = min(8, np.sqrt(last / 4))
-        at = np.searchsorted(n, last / factor ** np.arange(2, -1, -1))
-        if factor < 2 or not np.all(np.diff(clock[at]) > 0):
-            return (
-                Verdict.INCONCLUSIVE,
-                "too few paths survive to show the tail; raise --budget",
-                (1, int(n[-1])),
-                None,
+        at = np.searchsorted(n, last / max(factor, 1) ** np.arange(2, -1, -1))
+        if factor < 2 or not np.all(np.diff(self.clock[at]) > 0):
+            return undecided("too few paths survive to show the tail", More.PATHS)
+        self.span = at[0], at[2]
+        self.slope = survival_trend(alive[at], paths, np.zeros(3), np.log(n[at]), margin).slope
+        trend = survival_trend(alive[at], paths, self.log_rate[at], self.clock[at], margin)
+        measured = f"the share of paths that have not hit goes as n^{self.slope.value:.2f}"
+        if trend.rises(margin, z_for(self.settings.refuting_level())):
+            if doubt := (yield from self._may_steepen(last)):
+                return undecided(f"{measured} so far, but {doubt.reason}", doubt.more)
+            return Finding(Verdict.REFUTED, f"{measured}, and so falls more slowly than {self.claim.rate}")
+        if deep and alive[at[1]] <= paths / 2 and trend.ends_bounded(margin, self.settings.z_support):
+            return Finding(Verdict.SUPPORTED, f"{measured}, which agrees with O({self.claim.rate})")
+        return undecided(f"{measured}, too near the rate for this many paths", More.PATHS)
+
+    def _may_steepen(self, last: int) -> Work[Finding | None]:
+        """Why a tail that is slow up to this n may yet turn into a fast one."""
+        if self.trial.noisy and not self.form.geometric and not self.trial.system.steps_vanish:
+            return undecided(
+                "under steps that do not shrink, a tail can turn geometric at any time", More.PATHS
             )
-        span = (int(n[at[0]]), int(last))
-        own = survival_trend(alive[at], found.paths, np.zeros(3), np.log(n[at]), settings.margin).slope
-        slope = Exponent(own.value, own.low(settings.z_support), own.high(settings.z_support))
-        trend = survival_trend(alive[at], found.paths, log_rate[at], clock[at], settings.margin)
-        measured = f"the share of paths that have not hit goes as n^{own.value:.2f}"
-        if trend.rises(settings.margin, z_for(settings.refuting_level())):
-            if obstacle := (yield from self._obstacle(n[at[1]])):
-                return Verdict.INCONCLUSIVE, f"{measured} so far, but {obstacle}", span, slope
-            return (
-                Verdict.REFUTED,
-                f"{measured}, and so falls more slowly than {self.claim.rate}",
-                span,
-                slope,
-            )
-        if (
-            deep
-            and alive[at[1]] <= found.paths / 2
-            and trend.ends_bounded(settings.margin, settings.z_support)
-        ):
-            return Verdict.SUPPORTED, f"{measured}, which agrees with O({self.claim.rate})", span, slope
-        return (
-            Verdict.INCONCLUSIVE,
-            f"{measured}, too near the rate for this many paths; raise --budget",
-            span,
-            slope,
+        self.settling = self.settling or (
+            yield from settle(self.trial, self.trial.run(self.watch), self.rate)
         )
+        if self.settling.obstacle:
+            return undecided(self.settling.obstacle)
+        early = not self.settling.collapsed and last < self.settling.steps / 32
+        return undecided("the run has not settled there", More.PATHS) if early else None
 
-    def _obstacle(self, middle: int) -> Work[str | None]:
-        """Why a slow tail may yet turn into a fast one."""
-        system = self.trial.system
-        if self.settling is None:
-            self.settling = yield from settle(self.trial, self.trial.run(self.watch), self.rate)
-        if self.trial.noisy and not self.form.geometric and not system.steps_vanish:
-            return "under steps that do not shrink, a tail can turn geometric at any time"
-        if (
-            self.settling.obstacle is None
-            and not self.settling.collapsed
-            and middle < self.settling.steps / 128
-        ):
-            return "the run has not settled there; raise --budget"
-        return self.settling.obstacle
-
-    def _result(
-        self, found: _Survival, verdict: Verdict, reason: str, span: tuple[int, int], slope: Exponent | None
-    ) -> Result:
-        share, anchor = found.alive / found.paths, np.searchsorted(found.n, span[0])
-        log_rate = self.rate.log(found.n)
+    def _result(self, finding: Finding) -> Result:
+        found, (start, end), slope, z = self.found, self.span, self.slope, self.settings.z_support
+        share, limits = found.alive / found.paths, share_limits(found.alive, found.paths, 0.025)
         with np.errstate(all="ignore"):
-            predicted = share[anchor] * np.exp(log_rate - log_rate[anchor])
+            predicted = share[start] * np.exp(self.log_rate - self.log_rate[start])
         return Result(
-            verdict=verdict,
-            reason=reason,
-            exponent=slope,
-            predicted_exponent=None if self.form.geometric else self.form.power + 0.0,
-            n_range=span,
-            curve=Curve.of(
-                found.n,
-                share,
-                *share_limits(found.alive, found.paths, 0.025),
-                np.where(predicted <= 1, predicted, np.nan),
-            ),
+            verdict=finding.verdict,
+            reason=finding.reason + "; raise --budget" * bool(finding.more),
+            exponent=Exponent(slope.value, slope.low(z), slope.high(z)) if slope else None,
+            predicted_exponent=None if self.form.geometric else self.form.power,
+            n_range=(int(found.n[start]), int(found.n[end])),
+            curve=Curve.of(found.n, share, *limits, np.where(predicted <= 1, predicted, np.nan)),
             engine=self.trial.engine.name,
             paths=found.paths,
             steps=int(found.n[-1]),

@@ -36,7 +36,10 @@ def infinite_mean(trial: Trial, verdict: Verdict) -> Work[Result | None]:
     run = trial.run({}, grid(STEPS, 1))
     yield from run.grow(PATHS if trial.budget > 4 * PATHS * STEPS else trial.first_paths, STEPS)
     index = 0 if run.overflowed else tail_index(abs(run["metric"][-1]))
-    reason = f"E[{trial.name}] is infinite: it needs the noise's moment of order {power:.3g}, and only those under {tail:.3g} exist"
+    reason = (
+        f"E[{trial.name}] is infinite: it needs the noise's moment of order {power:.3g}, "
+        f"and only those under {tail:.3g} exist"
+    )
     if index > 1.3:
         return run.result(
             Verdict.INCONCLUSIVE, f"{reason}; but the draws that make it so are too rare for this run", 2

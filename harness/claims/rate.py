@@ -183,7 +183,8 @@ class _Judge:
         seen = exponent(line, self.trial.settings)
         ends = f"as n^{seen.estimate:.2f}" if seen and seen.estimate > -10 else "faster than any power"
         return undecided(
-            f"this run alone says {finding.verdict}, but linearised at its minimum the problem goes {ends} by n = {count(line.steps)}"
+            f"this run alone says {finding.verdict}, but linearised at its minimum "
+            f"the problem goes {ends} by n = {count(line.steps)}"
         )
 
     def _result(self, finding: Finding) -> Result:

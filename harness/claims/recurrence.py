@@ -48,7 +48,7 @@ def _find(trial: Trial, run: Run, settling: Settling, level: float) -> Finding:
     growth = totals[2] - 2 * totals[1]
     if visits[2].min() > 0 and Estimate.of(growth.mean(), growth).low(settings.z_support) > 0:
         share = totals[2].mean() / (run.steps - run.steps // 8)
-        reason = f"every path has {name} <= {level:.3g} in each of the last three octaves, at {share:.1%} of the steps"
+        reason = f"every path has {name} <= {level:.3g} in each late octave, at {share:.1%} of the steps"
         return Finding(
             Verdict.SUPPORTED,
             reason,

@@ -3,6 +3,7 @@
 import numbers
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import Any
 
 from harness.engines.choice import NAMES
 from harness.model.errors import InputError, unknown
@@ -10,6 +11,13 @@ from harness.stats.limits import z_for
 
 LOOKS = 8  # a check looks at its paths this many times at most, and each look spends part of alpha
 ALPHA = 1e-3
+RANGES: dict[str, tuple[Any, float, float]] = {
+    "seed": (numbers.Integral, 0, 2**64 - 1),
+    "threads": (numbers.Integral, 1, 1024),
+    "alpha": (numbers.Real, 1e-12, 0.1),
+    "margin": (numbers.Real, 0.005, 0.5),
+    "budget": (numbers.Real, 4e6, 1e15),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,16 +34,11 @@ class Settings:
     def __post_init__(self) -> None:
         if self.engine not in NAMES:
             raise unknown("engine", self.engine, NAMES)
-        whole = numbers.Integral
-        for valid, message in (
-            (isinstance(self.seed, whole) and 0 <= self.seed < 2**64, "seed must be a whole number from 0 to 2^64 - 1"),
-            (self.threads is None or (isinstance(self.threads, whole) and 1 <= self.threads <= 1024), "threads must be from 1 to 1024"),
-            (1e-12 <= self.alpha <= 0.1, "alpha must be from 1e-12 to 0.1"),
-            (0.005 <= self.margin <= 0.5, "margin must be from 0.005 to 0.5"),
-            (self.budget is None or 2**22 <= self.budget <= 1e15, "budget must be from 4.2e6 to 1e15 path-steps"),
-        ):  # fmt: skip
-            if not valid:
-                raise InputError(message)
+        for name, (kind, low, high) in RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, kind) and low <= value <= high):
+                whole = " whole" * (kind is numbers.Integral)
+                raise InputError(f"{name} must be a{whole} number from {low:g} to {high:.3g}")
 
     def refuting_level(self, tests: int = 1) -> float:
         """The error allowed to each of this many tests in one look."""

@@ -121,7 +121,8 @@ class _Gate:
         for name, steps in self.waits.items():
             if steps > n:
                 return (
-                    f"{name} takes its final form only in a run of {count(steps)} steps; {self._remedy(steps)}",
+                    f"{name} takes its final form only in a run of {count(steps)} steps; "
+                    + self._remedy(steps),
                     None,
                 )
         small, large = (

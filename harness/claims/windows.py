@@ -41,7 +41,7 @@ class Windows:
             weights = np.exp(level - level.max())
             ratio = np.einsum("k,kp->p", weights / len(k), part / means[:, None])
             rough = not (summed or run.sampled) and len(k) > 8 and np.any(np.diff(n[k]) > 1)
-            # Third differences of independent errors have 20 times their variance, and of a smooth curve none.
+            # Third differences have 20 times the variance of independent errors, and none of a smooth curve.
             roughness = (
                 np.sqrt(np.mean(np.diff(weights, 3) ** 2) / 20 / len(k)) / weights.mean()
                 if rough and _wavers(level)

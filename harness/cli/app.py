@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 app = typer.Typer(
-    help="Does this convergence claim hold? Exit status: 0 supported, 1 refuted, 2 bad input, 3 inconclusive.",
+    help="Does this convergence claim hold?\n\n"
+    "Exit status: 0 supported, 1 refuted, 2 bad input, 3 inconclusive.",
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,

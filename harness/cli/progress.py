@@ -12,7 +12,7 @@ PLAIN_INTERVAL = 10  # seconds between lines, where standard error is not a term
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[int], None]]:
-    """A callback for path-steps done. How many a verdict takes is not known beforehand, so there is no bar."""
+    """A callback for path-steps done. There is no bar, since nobody knows how many a verdict takes."""
     console, done, shown = Console(stderr=True), 0, time.monotonic()
     began = shown
 

@@ -43,7 +43,7 @@ def _run(stretch: Stretch) -> Outcome:
     advance(
         tiles,
         ids,
-        stretch.numbers,
+        np.append(stretch.numbers, 0),  # data are read in pairs
         stretch.table,
         stretch.stops,
         records,

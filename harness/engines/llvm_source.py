@@ -26,6 +26,7 @@ FLOAT |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
 INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "shl": "shl", "shr": "lshr", "mask": "and", "xor": "xor"}
 INTEGER |= {"and": "and", "or": "or"}
 INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "fma": "fma"}
+LONGEST_PRODUCT = 5  # a matrix with longer rows is multiplied in a loop, whose sums stay in registers
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,14 @@ class _Function(Printer):
         super().__init__()
         self.header, self.width, self.block = header, width, "entry"
         self.declarations: set[str] = set()
+        self.entry: list[str] = []  # what the function does first
+        self._pairs: dict[tuple[str, int], list[str]] = {}
         self.load: Callable[[Node], str] = str
 
     def text(self) -> str:
-        return "\n".join([f"define void {self.header} nounwind {{", "entry:", *self.lines, "ret void", "}"])
+        return "\n".join(
+            [f"define void {self.header} nounwind {{", "entry:", *self.entry, *self.lines, "ret void", "}"]
+        )
 
     def let(self, expression: str) -> str:
         self.lines.append(f"{(name := self.fresh('%v'))} = {expression}")
@@ -143,6 +148,10 @@ class _Function(Printer):
             return self.load(node)
         if node.op == "cell":
             return self._cell(node, args[0])
+        if node.op == "product":
+            return " ".join(self._product(args, *node.data))
+        if node.op == "entry":
+            return args[0].split()[node.data]
         dtype = node.args[-1].dtype
         kind, result = self.vector(dtype), self.vector(node.dtype)
         if node.op in (table := FLOAT if dtype[0] == "f" else INTEGER):
@@ -155,7 +164,7 @@ class _Function(Printer):
             case "neg":
                 return self.let(f"fneg {kind} {args[0]}")
             case "where":
-                return self._select(*args, dtype)
+                return self._select(args[0], args[1], args[2], dtype)
             case "min" | "max":  # a NaN in the first argument stays
                 beyond = self.let(f"fcmp {'olt' if node.op == 'min' else 'ogt'} {kind} {args[1]}, {args[0]}")
                 return self._select(beyond, args[1], args[0], dtype)
@@ -185,17 +194,53 @@ class _Function(Printer):
         self.label(f"{name}.end")
         return self.let(f"phi {kind} [{usual}, %{before}], [{mixed}, %{name}]")
 
+    def _product(self, vector: list[str], offset: int, rows: int, across: int, down: int) -> list[str]:
+        kind, scratch, entries = self.vector("f64"), self.fresh("%vector"), []
+        self.entry.append(f"{scratch} = alloca {kind}, i32 {len(vector)}, align 64")
+        for j, value in enumerate(vector):
+            self.write(value, scratch, j * self.width)
+        for block in np.array_split(np.arange(rows), -(-rows // max(1, 48 // self.width))):
+            sums: list[list[str]] = [[] for _ in block]
+            with self.loop(0, len(vector), sums=sums) as j:
+                value = self.read(scratch, self.let(f"mul i64 {j}, {self.width}"))
+                column = self.at("%numbers", self.let(f"mul i64 {j}, {across}"))
+                for i, running in zip(block, sums, strict=True):
+                    args = (self.broadcast(column, offset + i * down), value, running[0])
+                    running.append(self.call(f"fma.v{self.width}f64", kind, [(kind, arg) for arg in args]))
+            entries += [running[0] for running in sums]
+        return entries
+
     def _cell(self, node: Node, row: str) -> str:
         place, width = node.data
-        column = self.at("%numbers", place)
         if node.args[0].op == "every_row":
-            return self.broadcast(column, self.let(f"mul i64 {row}, {width}"))
-        kind, integers, pointers = self.vector("f64"), self.vector("i32"), f"<{self.width} x ptr>"
-        rows = self.let(f"fptosi {kind} {row} to {integers}")
+            return self.broadcast(self.at("%numbers", place), self.let(f"mul i64 {row}, {width}"))
+        if (row, place // 2) not in self._pairs:
+            self._pairs[row, place // 2] = self._two_columns(row, place - place % 2, width)
+        return self._pairs[row, place // 2][place % 2]
+
+    def _two_columns(self, row: str, place: int, width: int) -> list[str]:
+        """Of each lane's own data row. Loading pairs and transposing them beats a gather for each."""
+        integers, column, pairs = self.vector("i32"), self.at("%numbers", place), []
+        rows = self.let(f"fptosi {self.vector('f64')} {row} to {integers}")
         offsets = self.let(f"mul {integers} {rows}, {self.constant(width, 'i32')}")
-        cells = self.let(f"getelementptr double, ptr {column}, {integers} {offsets}")
-        args = [(pointers, cells), ("i32", "8"), (self.vector("bool"), "splat (i1 1)"), (kind, "poison")]
-        return self.call(f"masked.gather.v{self.width}f64.v{self.width}p0", kind, args)
+        for lane in range(self.width):
+            offset = self.let(
+                f"zext i32 {self.let(f'extractelement {integers} {offsets}, i32 {lane}')} to i64"
+            )
+            pairs.append(self.let(f"load <2 x double>, ptr {self.at(column, offset)}, align 8"))
+
+        def shuffle(a: str, b: str, size: int, picks: Sequence[int]) -> str:
+            mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {i}' for i in picks)}>"
+            return self.let(f"shufflevector <{size} x double> {a}, <{size} x double> {b}, {mask}")
+
+        size, parts = 2, pairs[::2] + pairs[1::2]
+        while len(parts) > 2:
+            parts = [
+                shuffle(a, b, size, range(2 * size)) for a, b in zip(parts[::2], parts[1::2], strict=True)
+            ]
+            size *= 2
+        even, odd = parts
+        return [shuffle(even, odd, size, [i - i % 2 + i % 2 * size + k for i in range(size)]) for k in (0, 1)]
 
 
 def _fill(source: str, width: int) -> _Function:
@@ -244,7 +289,10 @@ def _advance(kernel: Kernel, tiling: Tiling) -> _Function:
         f.load = load
         return state
 
-    update, outputs = expand(scalarise(kernel.update)), expand(scalarise(kernel.outputs))
+    update, outputs = (
+        expand(scalarise(kernel.update, LONGEST_PRODUCT)),
+        expand(scalarise(kernel.outputs, LONGEST_PRODUCT)),
+    )
     start = stop(0)
     with f.loop(0, "%paths", lanes) as path, f.loop(0, f.let("add i64 %records, 1")) as k:
         tile = f.at("%state", f.let(f"mul i64 {path}, {kernel.slots}"))
@@ -255,14 +303,14 @@ def _advance(kernel: Kernel, tiling: Tiling) -> _Function:
             )
             noise_of = _refill(f, stream, lanes, path, begin, end) if stream else str
             with f.loop(begin, end) as n, f.loop(0, lanes, tiling.width) as lane:
-                state, values = enter(tile, lane, n, noise_of(n)), {}
+                state, values = enter(tile, lane, n, noise_of(n)), Values()
                 f.compute_means(update, values)
                 for old, new in zip(scalarise(kernel.state), update, strict=True):
                     value, _ = f.compute([new, old], values)  # later updates may need the old value
                     f.write(value, state, old.data * lanes)
         recorded = f.let(f"select i1 {f.let(f'icmp slt i64 {k}, %records')}, i64 {lanes}, i64 0")
         with f.loop(0, recorded, tiling.width) as lane:
-            state, values = enter(tile, lane, target), {}
+            state, values = enter(tile, lane, target), Values()
             f.compute_means(outputs, values)
             first, out = f.let(f"mul i64 {k}, {len(outputs)}"), f.at(f.at("%out", path), lane)
             for i, value in enumerate(f.compute(outputs, values)):

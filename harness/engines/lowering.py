@@ -68,7 +68,8 @@ class Kernel:
 
 
 def _work(roots: tuple[Node, ...], loops: bool) -> int:
-    work, rows = 1, {}
+    work = 1
+    rows: dict[Node, int] = {}
     for node in graph.order(roots):
         rows[node] = max((rows[arg] for arg in node.args), default=1) if node.varies & ROW else 1
         if node.op == "sampled_row" or (node.op == "every_row" and loops):

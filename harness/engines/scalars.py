@@ -1,6 +1,7 @@
 """A kernel's vector formulas as one scalar formula for each coordinate."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 
@@ -8,10 +9,11 @@ from harness.model import graph
 from harness.model.graph import Node
 
 
-def scalarise(roots: Sequence[Node]) -> list[Node]:
+def scalarise(roots: Sequence[Node], longest_product: float = math.inf) -> list[Node]:
     """The coordinates of all the roots, in order.
 
-    A minibatch is written out. A mean over all data rows stays, and is printed as a loop.
+    A minibatch is written out. A mean over all data rows stays, and is printed as a loop. So does a
+    matrix product with longer rows than `longest_product`.
     """
     roots = graph.rewrite(roots, _write_out_batch)
     parts: dict[Node, list[Node]] = {}
@@ -27,11 +29,20 @@ def scalarise(roots: Sequence[Node]) -> list[Node]:
             (width, first), table, row = node.data, node.args[0], coordinates(node.args[1])
             places = (table.data + first + i for i in range(node.size))
             parts[node] = [graph.shaped("cell", row, 1, (place, width)) for place in places]
+        elif node.op == "matvec" and node.args[1].size > longest_product and not node.varies & graph.ROW:
+            layout = (node.args[0].data, node.size, *_strides(node))
+            product = graph.shaped("product", coordinates(node.args[1]), 1, layout)
+            parts[node] = [graph.shaped("entry", [product], 1, i) for i in range(node.size)]
         elif node.args:
             parts[node] = _coordinates(node, [coordinates(arg) for arg in node.args])
         elif node.size == 1:
             parts[node] = [node]
     return [part for root in roots for part in coordinates(root)]
+
+
+def _strides(matvec: Node) -> tuple[int, int]:
+    """From one entry of the matrix to the next across, and to the next down."""
+    return (matvec.size, 1) if matvec.data else (1, matvec.args[1].size)
 
 
 def _add_up(terms: Sequence[Node]) -> Node:
@@ -63,11 +74,13 @@ def _coordinates(node: Node, args: list[list[Node]]) -> list[Node]:
             return args[0] * node.size
         case "matvec":
             matrix, vector = args
-            across, down = (node.size, 1) if node.data else (1, len(vector))
+            across, down = _strides(node)
             return [
                 _add_up([matrix[i * down + j * across] * v for j, v in enumerate(vector)])
                 for i in range(node.size)
             ]
         case "mean_rows":
             return [graph.shaped("mean_rows", [term, args[1][0]], 1) for term in args[0]]
-    return [graph.apply(node.op, *(arg[i % len(arg)] for arg in args), data=node.data) for i in range(node.size)]
+    return [
+        graph.apply(node.op, *(arg[i % len(arg)] for arg in args), data=node.data) for i in range(node.size)
+    ]

@@ -1,7 +1,7 @@
 """A kernel as Triton code: one path for each thread, with its state in registers."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from harness.engines import philox
 from harness.engines.elementary import expand
@@ -181,55 +181,21 @@ def kernel_source(kernel: Kernel, interpreted: bool) -> str:
         f"lane = (tl.program_id(0) - first_program_).to(tl.int32) * {BLOCK} + tl.arange(0, {BLOCK})",
         "path = tl.load(integers + ids_ + lane).to(tl.uint32)",
         "seed, stops, numbers, table = seed_, integers + stops_, floats + numbers_, floats + table_",
+        "state, out = floats + state_ + lane, results + out_ + lane",
+        "t, k = tl.load(stops).to(tl.int32), tl.full((), 0, tl.int32)",
     )
-    f.line("state, out = floats + state_ + lane, results + out_ + lane")
     for i in range(kernel.slots):
         f.line(f"s{i} = {f.read(f'state + {i} * paths_')}")
     update, outputs = (expand(scalarise(roots), NATIVE) for roots in (kernel.update, kernel.outputs))
-    row, noise = "", {}
-
-    def load(node: Node) -> str:
-        if node.op == "state":
-            return f.let(f"s{node.data}")
-        if node.op == "draws":
-            return f.let(f"{draw(node.data)}.to(tl.float64)")
-        return f.let(f"tl.load({'numbers' if node.op == 'number' else row} + {node.data})")
-
-    def draw(place: int) -> str:
-        assert kernel.source
-        stream = Stream(kernel.source, kernel.draws)
-        block, slot = divmod(phase * stream.stride + place, stream.per_block)
-        if block not in noise:
-            noise[block] = f.random_block(kernel.source, f"block + {block}")
-        return noise[block][slot]
-
-    f.load = load
-    leaves = [node for node in graph.order(update) if not node.args]
-    numbers = [node for node in leaves if node.op == "number"]
-    kept: Values = {}
+    numbers, kept = [node for node in graph.order(update) if node.op == "number"], Values()
+    f.load = _Leaves(f, kernel).at("table")
     f.compute(numbers if len(numbers) <= NUMBERS_IN_REGISTERS else [], kept)
-    group, phase = steps_per_block(kernel), 0
-    blocks = -(-kernel.draws // len(philox.block(kernel.source))) if kernel.source else 0
-    f.line("t, k = tl.load(stops).to(tl.int32), tl.full((), 0, tl.int32)")
     with f.under("while k <= records_"):
         f.line("target = tl.load(stops + k + 1).to(tl.int32)")
         with f.under("while t < target"):
-            f.line(f"turn = t >> {group.bit_length() - 1}", f"block = block_ + turn.to(tl.int64) * {blocks}")
-            # Load the schedule for the whole turn first, so that the generator hides the wait.
-            ahead: list[Values] = [dict(kept) for _ in range(group)]
-            for phase in range(group):
-                row = f.let(f"table + (turn * {group} + {phase}) * {kernel.columns}")
-                f.compute([node for node in leaves if node.op == "column"], ahead[phase])
-            if group == 1:
-                _step(f, update, ahead[0])
-            else:
-                phase = 0
-                draw(0)
-                for phase in range(group):
-                    with f.under(f"if ((t & {group - 1}) == {phase}) & (t < target)"):
-                        _step(f, update, ahead[phase])
+            _turn(f, kernel, update, kept)
         with f.under("if k < records_"):
-            row, values = f.let(f"table + target * {kernel.columns}"), dict(kept)
+            f.load, values = _Leaves(f, kernel).at(f.let(f"table + target * {kernel.columns}")), dict(kept)
             f.compute_means(outputs, values)
             for i, name in enumerate(f.compute(outputs, values)):
                 f.write(f"out + (k * {len(outputs)} + {kernel.slots + i}) * paths_", _whole(name))
@@ -241,6 +207,47 @@ def kernel_source(kernel: Kernel, interpreted: bool) -> str:
     return f.text()
 
 
-def _step(f: _Function, update: Sequence[Node], values: Values) -> None:
-    f.compute_means(update, values)
-    f.line(*(f"s{i} = {_whole(name)}" for i, name in enumerate(f.compute(update, values))), "t += 1")
+class _Leaves:
+    """Prints a kernel's leaves. Each random block is made when it is first needed."""
+
+    def __init__(self, f: _Function, kernel: Kernel) -> None:
+        self.f, self.stream = f, Stream(kernel.source or "", kernel.draws)
+        self._blocks: dict[int, list[str]] = {}
+
+    def number(self, place: int) -> str:
+        block, slot = divmod(place, self.stream.per_block)
+        if block not in self._blocks:
+            self._blocks[block] = self.f.random_block(self.stream.source, f"block + {block}")
+        return self._blocks[block][slot]
+
+    def at(self, row: str, phase: int = 0) -> Callable[[Node], str]:
+        """For the step with this row of the table, which is this one among those that share a block."""
+
+        def load(node: Node) -> str:
+            if node.op == "state":
+                return self.f.let(f"s{node.data}")
+            if node.op == "draws":
+                return self.f.let(f"{self.number(phase * self.stream.stride + node.data)}.to(tl.float64)")
+            return self.f.let(f"tl.load({'numbers' if node.op == 'number' else row} + {node.data})")
+
+        return load
+
+
+def _turn(f: _Function, kernel: Kernel, update: Sequence[Node], kept: Values) -> None:
+    """The steps that share one random block, or the one step that takes several."""
+    group, leaves = steps_per_block(kernel), _Leaves(f, kernel)
+    blocks = -(-kernel.draws // leaves.stream.per_block) if kernel.source else 0
+    f.line(f"turn = t >> {group.bit_length() - 1}", f"block = block_ + turn.to(tl.int64) * {blocks}")
+    # The whole turn's schedule is loaded first, so that the generator hides the wait.
+    columns, steps = [node for node in graph.order(update) if node.op == "column"], []
+    for phase in range(group):
+        f.load = leaves.at(f.let(f"table + (turn * {group} + {phase}) * {kernel.columns}"), phase)
+        f.compute(columns, values := dict(kept))
+        steps.append((f.load, values))
+    if group > 1:
+        leaves.number(0)
+    for phase, (load, values) in enumerate(steps):
+        f.load = load
+        with f.under(f"if ((t & {group - 1}) == {phase}) & (t < target)") if group > 1 else nullcontext():
+            f.compute_means(update, values)
+            f.line(*(f"s{i} = {_whole(name)}" for i, name in enumerate(f.compute(update, values))), "t += 1")

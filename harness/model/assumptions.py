@@ -85,7 +85,7 @@ def _decreasing(system: System) -> bool:
 
 def _constant_momentum(system: System) -> bool:
     momentum = system.momentum
-    return momentum is None or (not momentum.root.varies and 0 <= momentum(1) < 1)
+    return momentum is None or bool(not momentum.root.varies and 0 <= momentum(1) < 1)
 
 
 def _enough_moments(system: System) -> bool:
@@ -110,7 +110,8 @@ def _convex(system: System) -> bool:
     probes = _Probes(system)
     values, gradients = probes.values.ravel(), probes.gradients.reshape(probes.flat.shape)
     for axis in 0.01 * np.eye(system.x.size)[:16]:  # a slight dent shows only along its own direction
-        if np.any((system.loss.gradients(probes.flat + axis) - gradients) @ axis < -1e-12 * (1 + abs(gradients).max(1))):
+        rise = (system.loss.gradients(probes.flat + axis) - gradients) @ axis
+        if np.any(rise < -1e-12 * (1 + abs(gradients).max(1))):
             return False
     tangents = values[:, None] + gradients @ probes.flat.T - (gradients * probes.flat).sum(1)[:, None]
     return bool(np.all(tangents <= values + 1e-9 * (1 + abs(values) + abs(values)[:, None] + abs(tangents))))
@@ -148,7 +149,7 @@ def smooth(constant: float) -> Assumption:
 
 
 def ratio_at_least(delta: float, above: float = 0) -> Assumption:
-    """|gradient|² ≥ delta·gap wherever the loss is `above` or more. With 0, the Polyak–Łojasiewicz inequality."""
+    """|gradient|² ≥ delta·gap wherever the loss is `above` or more. With 0, it is the PL inequality."""
 
     def holds(system: System) -> bool:
         probes = _Probes(system)

@@ -69,5 +69,7 @@ def settles_at(sequence: Sequence, tolerance: float) -> float:
     n, log = (values[:60] for values in _by_octave(sequence))
     with np.errstate(invalid="ignore"):
         rest = log - limit.power * np.log(n) - limit.logs * np.log(np.log(n))
-        off = np.flatnonzero(~(np.abs(rest[3:] - rest[:-3]) <= tolerance * np.log(8)))
+        off = np.flatnonzero(
+            ~(np.abs(rest[3:] - rest[:-3]) <= tolerance * max(1, abs(limit.power)) * np.log(8))
+        )
     return float(2 * n[off[-1]]) if len(off) else 1

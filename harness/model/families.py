@@ -175,7 +175,7 @@ _U = np.linspace(1e-3, 40, 40_000)
 
 
 def _growth(value: Array, slope: Array, delta: float) -> tuple[float, float]:
-    """If each term has slope^2 >= 2 delta value - m, then the ratio is under delta only where g < d m/delta."""
+    """If each term has slope^2 >= 2 delta value - m, the ratio is under delta only where g < d m/delta."""
     return delta, float(1.01 * max(DIMENSIONS) * np.max(2 * delta * value - slope**2) / delta)
 
 

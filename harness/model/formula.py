@@ -141,7 +141,7 @@ def call(
     usage = f"write {name}({', '.join(parameters)})" if parameters else f"write just {name}"
     given = dict(zip(parameters, args, strict=False))
     for item in named:
-        if item.arg not in parameters or item.arg in given:
+        if not item.arg or item.arg not in parameters or item.arg in given:
             raise InputError(f"'{item.arg}' is unknown or given twice; {usage}")
         given[item.arg] = item.value
     if len(args) > len(parameters):

@@ -24,7 +24,7 @@ from harness.model.operations import CONDITIONS, ELEMENTWISE, Array
 STEP, PATH, ROW = 1, 2, 4
 # The operations that are not elementwise.
 SHAPED = {"sum", "index", "stack", "spread", "matvec", "cumsum", "call", "opaque"}
-SHAPED |= {"sampled_row", "lookup", "cell", "mean_rows"}
+SHAPED |= {"sampled_row", "lookup", "cell", "mean_rows", "product", "entry"}
 
 
 @dataclass(frozen=True)

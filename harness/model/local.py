@@ -12,7 +12,7 @@ MOST_DIMENSIONS = 64
 
 @dataclass(frozen=True)
 class Minimum:
-    """A stationary point where the loss is like a quadratic, apart from directions along a valley of minima."""
+    """A stationary point where the loss is like a quadratic, except along a valley of minima."""
 
     point: Array
     curvature: float  # the least that is not 0

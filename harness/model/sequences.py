@@ -52,15 +52,11 @@ class Sequence:
         if not self._sums:
             return self._evaluate(n.ravel(), {}, logs).reshape(-1, *n.shape)
         chunks, places = np.divmod(n.astype(np.int64) - 1, CHUNK)
-        result, carries = np.empty((1 + logs, *n.shape)), self._carries[logs]
-        wanted = set(np.unique(chunks).tolist())
-        for chunk in sorted(wanted | set(range(len(carries) - 1, max(wanted, default=0)))):
-            carry = dict(carries[chunk])
-            values = self._evaluate(np.arange(1.0, CHUNK + 1) + chunk * CHUNK, carry, logs)
-            if chunk + 1 == len(carries):
-                carries.append(carry)
-            if chunk in wanted:
-                result[:, chunks == chunk] = values[:, places[chunks == chunk]]
+        result = np.empty((1 + logs, *n.shape))
+        for chunk in np.unique(chunks).tolist():
+            for earlier in range(len(self._carries[logs]) - 1, chunk):
+                _chunk(self, earlier, logs)
+            result[:, chunks == chunk] = _chunk(self, chunk, logs)[:, places[chunks == chunk]]
         return result
 
     def _evaluate(self, n: Array, carry: dict[Node, Any], logs: bool) -> Array:
@@ -80,9 +76,22 @@ class Sequence:
                     signed[node] = _in_logs(node, plain, signed, carry)
                     sign, log = signed[node]
                     lost = ~np.isfinite(plain[node]) | (plain[node] == 0)
-                    plain[node] = np.where(lost, sign * np.exp(log), plain[node])
+                    plain[node] = (
+                        np.where(lost, sign * np.exp(log), plain[node]) if lost.any() else plain[node]
+                    )
         parts = signed[self.root] if logs else (plain[self.root],)
         return np.array([np.broadcast_to(part, (1, 1, len(n))).ravel() for part in parts])
+
+
+@functools.lru_cache(maxsize=640)
+def _chunk(sequence: Sequence, chunk: int, logs: bool) -> Array:
+    """The values over one chunk, once those before it have been reached."""
+    carries = sequence._carries[logs]
+    carry = dict(carries[chunk])
+    values = sequence._evaluate(np.arange(1.0, CHUNK + 1) + chunk * CHUNK, carry, logs)
+    if chunk + 1 == len(carries):
+        carries.append(carry)
+    return values
 
 
 def _in_logs(

@@ -124,7 +124,7 @@ class System:
         """The step size and the next state, when this noise is added to the gradient over these rows."""
         g = self.loss.gradient(self.query, batch) + noise
         earlier, g_sq = graph.var("g_sq_sum"), graph.norm_sq(g)
-        adaptive = {
+        adaptive: dict[str, Any] = {
             "gap": lambda: self._gap(self.x),
             "sampled_loss": lambda: self.loss.value(self.query, batch),
             "g_sq": g_sq,
@@ -205,7 +205,7 @@ class System:
 
     @property
     def step_form(self) -> Asymptote | None:
-        return self.schedule and Asymptote.of(self.schedule)
+        return Asymptote.of(self.schedule) if self.schedule else None
 
     @property
     def steps_vanish(self) -> bool:

@@ -42,7 +42,7 @@ def with_fitted_tails(rows: Array) -> Array | None:
 
 
 def spreads(before: Array, after: Array) -> bool:
-    """Whether the paths' relative variance is growing: some part of the metric fades more slowly than the rest."""
+    """Whether the paths' relative variance grows, as when one part fades more slowly than the rest."""
     roots = before**0.25, after**0.25  # these have a variance also under heavy tails
     squares = [(values / values.mean() - 1) ** 2 for values in roots]
     first, second = (square.mean() for square in squares)

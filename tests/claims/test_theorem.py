@@ -19,7 +19,8 @@ def on_square(rate, **keys):
     return [Case(f"E[gap] = O({rate})", Experiment(**{"loss": "x^2/2", "step": "1/sqrt(n)", **keys}))]
 
 test_mine = Theorem(
-    id="mine", source="a test", statement="The gap follows the step.", assumes=[assumptions.lipschitz_gradient],
+    id="mine", source="a test", statement="The gap follows the step.",
+    assumes=[assumptions.lipschitz_gradient],
     printed=ForAll("", [st.builds(case, families.one_well(), st.just("step"))], instances=2),
     corrected=Tight("", on_square("n^-0.5", step="1e-4/sqrt(n)", noise="none")),
     tight=Tight("", on_square("n^-0.5", loss="x^4")),

@@ -10,7 +10,7 @@ from harness.model.system import System
 
 ROWS = np.random.default_rng(0).normal(size=(7, 4))
 BOWL = {"loss": "(x1 - 1)^2/2 + (x2 + 2)^2 + x3^2 + x1*x3/2", "minimizer": [8 / 7, -2, -2 / 7]}
-# Between them: every rule, noise law, projection, function, data loss and iterate, in 1, 2, 3 and 5 dimensions.
+# Every rule, noise law, projection, function, data loss and iterate, in 1, 2, 3 and 5 dimensions.
 KINDS = {
     "sgd": {"loss": "x^2 + 3*sin(x)^2"},
     "msgd": {**BOWL, "method": "msgd(0.9)", "noise": "uniform(2)", "iterate": "average"},

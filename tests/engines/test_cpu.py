@@ -99,7 +99,8 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(tmp_path, monkeypatch):
 
 
 def test_processes_share_the_cache(tmp_path):
-    code = "from harness import *; print(run('gap', Experiment(loss='x^2', step=0.1), steps=9, engine='cpu').curve.mean)"
+    code = "from harness import *; e = Experiment(loss='x^2', step=0.1)\n"
+    code += "print(run('gap', e, steps=9, engine='cpu').curve.mean)"
     options = {"env": {**os.environ, "RATECHECK_CACHE": str(tmp_path)}, "stdout": subprocess.PIPE}
     racing = [subprocess.Popen([sys.executable, "-c", code], **options) for _ in range(2)]
     printed = {process.communicate()[0] for process in racing}

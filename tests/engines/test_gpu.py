@@ -1,4 +1,4 @@
-"""The Triton kernels: in the interpreter and compiled for sm_90 anywhere, and on a device where there is one."""
+"""The Triton kernels: interpreted and compiled for sm_90 anywhere, and run on a device if there is one."""
 
 import dataclasses
 

@@ -66,7 +66,7 @@ def test_bad_formulas_name_their_cause(text, cause):
         sequence(text)
 
 
-PIECES = ["n", "1", "2.5", "1e400", "0", "+", "-", "*", "/", "^", "(", ")", ",", "<", "=", "==", "@", "[", "]", ".", "where(", "max(", "sqrt(", "cumsum(", "and", "pi", "x", "'", "j", "_"]
+PIECES = [*"n10+-*/^(),<=@[].x'j_", "2.5", "1e400", "==", "where(", "max(", "sqrt(", "cumsum(", "and", "pi"]
 
 
 @given(st.text() | st.lists(st.sampled_from([*PIECES, " "]), max_size=12).map("".join))

@@ -35,8 +35,8 @@ kink = Experiment(
 theorem = Theorem(
     id="defazio-gower",
     source=f"{SOURCE}, Theorem 1",
-    statement="Under Assumption 1.1, iterate averaging with c_(t+1) = 1/(t + 1) and η_t = D/(√2 G (t + ½)^[½]) "
-    "has E f(x_t) - f* ≤ √2 D G/(t + 3/2)^[½] for every t ≥ 0.",
+    statement="Under Assumption 1.1, iterate averaging with c_(t+1) = 1/(t + 1) and "
+    "η_t = D/(√2 G (t + ½)^[½]) has E f(x_t) - f* ≤ √2 D G/(t + 3/2)^[½] for every t ≥ 0.",
     assumes=A_1_1,
     printed=Counterexample(
         "|x - 0.01| on [0, 1]: the first step lands on 1, with a gap of 0.99 against 0.94.",

@@ -35,7 +35,8 @@ def heavy_tailed(tail: float, lam: float) -> Case:
 theorem = Theorem(
     id="jin-3.3",
     source=f"{SOURCE}, Theorem 3.3",
-    statement="Under Assumptions 3.1 to 3.3, P(τ ≥ n) = O(exp(-2ĉ S_n/(1 - α)²)), with ĉ = min(â/2T_0, 2δ_0).",
+    statement="Under Assumptions 3.1 to 3.3, P(τ ≥ n) = O(exp(-2ĉ S_n/(1 - α)²)), "
+    "with ĉ = min(â/2T_0, 2δ_0).",
     assumes=[*A_3_1, *A_3_2, *A_3_3],
     printed=Counterexample(
         "Pareto noise of index 2.5 and the admissible ĉ = 1, which claims n^-2.",

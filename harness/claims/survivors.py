@@ -1,0 +1,55 @@
+"""Counting the paths that have not hit yet. A path stops once it has, which saves most of the work."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.claims.runs import Work, grid
+from harness.claims.trial import SHORTEST, Trial
+from harness.engines.jobs import Job
+from harness.engines.lowering import Program
+from harness.model.operations import Array
+
+FEW = 200  # once no more are left, the run goes on for another four octaves
+
+
+@dataclass(frozen=True)
+class Survivors:
+    n: Array
+    alive: Array  # the paths with tau >= n
+    paths: int
+    overflowed: int
+
+    @property
+    def least_cost(self) -> float:
+        """The path-steps that the shortest useful horizon took."""
+        return float(self.alive[:-1] @ np.diff(np.minimum(self.n, SHORTEST))) + 8 * self.paths
+
+
+def count_survivors(trial: Trial, program: Program, paths: int) -> Work[Survivors]:
+    """Within half of the remaining budget. The program's outputs are the metric and the time of the hit."""
+    batch = min(paths, max(64, trial.engine.memory // (64 * len(program.first))))
+    share = batch / paths
+    allowed, before = share * (trial.budget - trial.spent) / 2, trial.spent
+    n, stop, overflowed = grid(trial.horizon, 8, 64), trial.horizon, 0
+    hits = np.zeros(len(n), np.int64)
+    for first in range(0, paths, batch):
+        ids = np.arange(first, min(first + batch, paths))
+        job = Job.fresh(program, trial.settings.seed, ids, 8, np.array([8]))
+        while True:
+            done = yield trial.engine, job
+            metric, tau = done.records[0]
+            left, now = tau == np.inf, job.stop
+            hits += np.bincount(np.searchsorted(n, tau[~left], side="right"), minlength=len(n))
+            if first == 0 and left.any() and trial.spent - before + left.sum() * now > allowed:
+                stop = now  # the first batch sets the horizon for all
+            if first == 0 and left.sum() < (FEW * share if trial.noisy else 1):
+                stop = min(stop, 16 * now)
+            if now >= stop or not left.any():
+                break
+            job = Job(
+                program, job.seed, job.ids[left], done.state[:, left], now, 2 * now, np.array([2 * now])
+            )
+        overflowed += int(np.sum(~np.isfinite(metric[left])))
+    alive = paths - np.cumsum(hits)
+    return Survivors(n[n <= stop], alive[n <= stop], paths, overflowed)

@@ -66,7 +66,7 @@ def memory(engine: str) -> None:
             [*RUN, "--engine", engine, "--steps", str(steps)], stdout=subprocess.DEVNULL
         )
         print(
-            f"peak memory, 4,096 paths of {steps:,} steps: {os.wait4(process.pid, 0)[2].ru_maxrss / 1024:.0f} MB"
+            f"peak memory at {steps:,} steps: {os.wait4(process.pid, 0)[2].ru_maxrss / 1024:.0f} MB"
         )
 
 
@@ -81,7 +81,7 @@ def interrupt(engine: str) -> None:
     stopped = time.perf_counter() - began
     process.wait()
     print(
-        f"Ctrl-C stops {engine} in {stopped:.2f} s, and the process has ended in {time.perf_counter() - began:.2f} s"
+        f"Ctrl-C stops {engine} in {stopped:.2f} s; it has exited in {time.perf_counter() - began:.2f} s"
     )
 
 

@@ -110,7 +110,7 @@ def _support(trial: Trial, run: Run, peaks: Array, means: Array, levels: list[Ex
         hopeless = any(estimate.low(2) > most for estimate, most in falls)
         reason = "the paths fall too slowly to tell their limit from a small constant"
         return undecided(reason, More.STEPS if hopeless else More.PATHS)
-    if run.sampled and spreads(*means[1:]) and np.corrcoef(means[1:] ** 0.25)[0, 1] > 0.3:
+    if run.sampled and spreads(*means[1:]) and np.min(np.corrcoef(means[1:] ** 0.25)) > 0.3:
         return undecided("some paths fall more slowly than the rest", More.STEPS)
     upper = [level for level in levels if run.sampled and level.shares[2] < 0.75]
     if not all(level.thin_out(z) for level in upper):

@@ -14,7 +14,7 @@ from harness.model.errors import InputError, unknown
 
 NAMES = ("auto", "cpu", "gpu", "torch", "exact")
 # Instructions of straight-line code. docs/performance.md has the measurements behind both.
-PREFER_TORCH, LONGEST = {"cpu": 12_000, "gpu": 8_000}, 100_000
+PREFER_TORCH, LONGEST = {"cpu": 40_000, "gpu": 6_000}, 100_000
 
 
 @functools.cache
@@ -112,8 +112,7 @@ def _torch(device: str, executor: Executor | None) -> Engine:
     def piece(job: Job) -> int:
         # The same with and without a cluster: the last bits of a matrix product depend on its shape.
         kernel = job.program.kernel
-        rows = 1 if kernel.opaque else max(job.program.system.loss.rows, job.program.system.noise.batch, 1)
-        return max(1, values // (kernel.slots * rows))
+        return max(1, values // max(kernel.slots, kernel.widest))
 
     def span(job: Job, paths: int) -> float:
         kernel = job.program.kernel

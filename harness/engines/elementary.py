@@ -78,9 +78,14 @@ def _exp(x: Node, low: Node | None = None) -> Node:
     return fma(q, _two_to(half), _two_to(half)) * _two_to(k - half)
 
 
+def _is_drawn(x: Node) -> bool:
+    """The size of a raw uniform number is between 2^-53 and 1, and so needs no special cases."""
+    return x.op == "abs" and x.args[0].op == "draws"
+
+
 def _log_parts(x: Node) -> tuple[Node, Node, Node]:
     """e, f and s with x = 2^e (1 + f), where 1 + f is within a factor of sqrt(2) of 1 and s = f/(2 + f)."""
-    tiny = x < 2.0**-1000
+    tiny = const(False, "bool") if _is_drawn(x) else x < 2.0**-1000
     shifted = _bits(where(tiny, 2.0**100 * x, x)) + const(bits_of(1) - bits_of(0.5**0.5), "i64")
     e = _float(apply("shr", shifted, 52) + const(bits_of(2.0**52), "i64")) - where(
         tiny, 2.0**52 + 1123, 2.0**52 + 1023
@@ -93,6 +98,8 @@ def _log(x: Node) -> Node:
     e, f, s = _log_parts(x)
     rest = fma(s * s, polynomial(s * s, _terms("log")), -f)
     value = fma(e, LN2_HIGH, f + fma(s, rest, e * LN2_LOW))
+    if _is_drawn(x):
+        return value
     return where(x > 0, where(x < math.inf, value, x), where(apply("eq", x, 0), -math.inf, math.nan))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from harness.engines.jobs import Outcome, Stretch, padded
 from harness.engines.lowering import Kernel
 from harness.engines.philox import Stream
-from harness.engines.triton_source import BLOCK, FIELDS, fill_source, kernel_source, steps_per_block
+from harness.engines.triton_source import BLOCK, FIELDS, fill_source, kernel_source, period
 from harness.model.errors import missing_extra
 from harness.model.operations import Array
 
@@ -113,12 +113,14 @@ class _Launch:
 
     def _describe(self, stretch: Stretch, integers: _Buffer, floats: _Buffer) -> dict[str, int]:
         kernel, start = self._kernel, int(stretch.stops[0])
-        group, ids = steps_per_block(kernel), padded(stretch.ids, BLOCK)
+        group, ids = period(kernel), padded(stretch.ids, BLOCK)
         early = (start - 1) % group
         return {
             "paths": len(ids),
             "records": len(stretch.stops) - 2,
-            "block": Stream(kernel.source, kernel.draws).blocks(start, start)[0] if kernel.source else 0,
+            "block": Stream(kernel.source, kernel.draws).blocks(start - early, start)[0]
+            if kernel.source
+            else 0,
             "seed": int(np.uint64(stretch.seed).astype(np.int64)),
             "ids": integers.add(ids),
             "stops": integers.add(stretch.stops - start + early),

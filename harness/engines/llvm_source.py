@@ -17,6 +17,7 @@ from harness.engines.lowering import Kernel
 from harness.engines.philox import Stream
 from harness.engines.printer import Printer, Values
 from harness.engines.scalars import scalarise
+from harness.model import graph
 from harness.model.graph import Node
 
 # A 32-bit word lies in a 64-bit lane with junk above it: x86 then multiplies words with no shuffling.
@@ -40,14 +41,13 @@ class Tiling:
         """For vector registers of this many doubles."""
         if not kernel.source:
             return cls(register, register, 1 << 30)
-        width = min(4 * register, 16) if kernel.length < 1000 else max(2 * register, 8)
+        products = any(
+            n.op == "matvec" and n.args[1].size > LONGEST_PRODUCT for n in graph.order(kernel.update)
+        )
+        width = min(4 * register, 16) if kernel.length < 2000 and not products else max(2 * register, 8)
         stride = Stream(kernel.source, kernel.draws).stride
         lanes = max(width, 64 if kernel.slots + stride <= 32 else 32 if kernel.slots + stride <= 64 else 16)
-        return cls(
-            width,
-            lanes,
-            4 * max(1, 512 // (lanes * stride)) if stride <= 2 else max(1, 2048 // (lanes * stride)),
-        )
+        return cls(width, lanes, max(1, 4096 // (lanes * stride) // 4 * 4 or 4096 // (lanes * stride)))
 
 
 class _Function(Printer):
@@ -58,6 +58,7 @@ class _Function(Printer):
         self.header, self.width, self.block = header, width, "entry"
         self.declarations: set[str] = set()
         self.entry: list[str] = []  # what the function does first
+        self.helpers: dict[str, _Function] = {}
         self._pairs: dict[tuple[str, int], list[str]] = {}
         self.load: Callable[[Node], str] = str
 
@@ -149,9 +150,9 @@ class _Function(Printer):
         if node.op == "cell":
             return self._cell(node, args[0])
         if node.op == "product":
-            return " ".join(self._product(args, *node.data))
+            return self._product(args, *node.data)
         if node.op == "entry":
-            return args[0].split()[node.data]
+            return self.read(args[0], node.data * self.width)
         dtype = node.args[-1].dtype
         kind, result = self.vector(dtype), self.vector(node.dtype)
         if node.op in (table := FLOAT if dtype[0] == "f" else INTEGER):
@@ -194,21 +195,17 @@ class _Function(Printer):
         self.label(f"{name}.end")
         return self.let(f"phi {kind} [{usual}, %{before}], [{mixed}, %{name}]")
 
-    def _product(self, vector: list[str], offset: int, rows: int, across: int, down: int) -> list[str]:
-        kind, scratch, entries = self.vector("f64"), self.fresh("%vector"), []
-        self.entry.append(f"{scratch} = alloca {kind}, i32 {len(vector)}, align 64")
+    def _product(self, vector: list[str], offset: int, rows: int, across: int, down: int) -> str:
+        """Where the product's entries lie. In a function of its own, its sums are never spilled."""
+        given, product = self.fresh("%vector"), self.fresh("%vector")
+        for name, count in ((given, len(vector)), (product, rows)):
+            self.entry.append(f"{name} = alloca {self.vector('f64')}, i32 {count}, align 64")
         for j, value in enumerate(vector):
-            self.write(value, scratch, j * self.width)
-        for block in np.array_split(np.arange(rows), -(-rows // max(1, 48 // self.width))):
-            sums: list[list[str]] = [[] for _ in block]
-            with self.loop(0, len(vector), sums=sums) as j:
-                value = self.read(scratch, self.let(f"mul i64 {j}, {self.width}"))
-                column = self.at("%numbers", self.let(f"mul i64 {j}, {across}"))
-                for i, running in zip(block, sums, strict=True):
-                    args = (self.broadcast(column, offset + i * down), value, running[0])
-                    running.append(self.call(f"fma.v{self.width}f64", kind, [(kind, arg) for arg in args]))
-            entries += [running[0] for running in sums]
-        return entries
+            self.write(value, given, j * self.width)
+        name = f"@product.{rows}.{len(vector)}.{across}"
+        self.helpers[name] = _multiply(name, self.width, rows, len(vector), across, down)
+        self.lines.append(f"call void {name}(ptr {self.at('%numbers', offset)}, ptr {given}, ptr {product})")
+        return product
 
     def _cell(self, node: Node, row: str) -> str:
         place, width = node.data
@@ -243,19 +240,45 @@ class _Function(Printer):
         return [shuffle(even, odd, size, [i - i % 2 + i % 2 * size + k for i in range(size)]) for k in (0, 1)]
 
 
+def _multiply(name: str, width: int, rows: int, columns: int, across: int, down: int) -> _Function:
+    f = _Function(f"{name}(ptr noalias %matrix, ptr noalias %given, ptr noalias %product)", width)
+    kind = f.vector("f64")
+    for block in np.array_split(np.arange(rows), -(-rows // max(1, 48 // width))):  # 12 registers of sums
+        sums: list[list[str]] = [[] for _ in block]
+        with f.loop(0, columns, sums=sums) as j:
+            value = f.read("%given", f.let(f"mul i64 {j}, {width}"))
+            column = f.at("%matrix", f.let(f"mul i64 {j}, {across}"))
+            for i, running in zip(block, sums, strict=True):
+                args = (f.broadcast(column, i * down), value, running[0])
+                running.append(f.call(f"fma.v{width}f64", kind, [(kind, arg) for arg in args]))
+        for i, running in zip(block, sums, strict=True):
+            f.write(running[0], "%product", i * width)
+    return f
+
+
 def _fill(source: str, width: int) -> _Function:
     """fill: the numbers of `blocks` blocks for `lanes` paths, as rows of the buffer."""
     header = "@fill(ptr noalias %buffer, ptr noalias %ids, i64 %lanes, i64 %first, i64 %blocks, i64 %seed)"
     f, numbers = _Function(header, width), philox.block(source)
-    with f.loop(0, "%blocks") as block, f.loop(0, "%lanes", width) as lane:
-        counter = f.let(f"add i64 %first, {block}")
-        words = (counter, f.let(f"lshr i64 {counter}, 32"), "%seed", f.let("lshr i64 %seed, 32"))
-        inputs = [f.read("%ids", lane, "word"), *(f.splat(word, "word") for word in words)]
-        f.load = lambda node: inputs[philox.INPUTS.index(node.data)]
-        row = f.let(f"mul i64 {block}, {len(numbers)}")
-        for i, value in enumerate(f.compute(numbers, {})):
-            place = f.let(f"mul i64 {f.let(f'add i64 {row}, {i}')}, %lanes")
-            f.write(value, "%buffer", f.let(f"add i64 {place}, {lane}"), numbers[i].dtype)
+    path, low, high, *key = (graph.leaf("input", name, dtype="word") for name in philox.INPUTS)
+    per_block = {low, high}
+    for node in graph.order(numbers):
+        if per_block.intersection(node.args):
+            per_block.add(node)
+    with f.loop(0, "%lanes", width) as lane:
+        halves = (f.splat(half, "word") for half in ("%seed", f.let("lshr i64 %seed, 32")))
+        values = {path: f.read("%ids", lane, "word"), **dict(zip(key, halves, strict=True))}
+        f.compute([node for node in graph.order(numbers) if node not in per_block], values)
+        with f.loop(0, "%blocks") as block:
+            counter = f.let(f"add i64 %first, {block}")
+            values[low], values[high] = (
+                f.splat(counter, "word"),
+                f.splat(f.let(f"lshr i64 {counter}, 32"), "word"),
+            )
+            row = f.let(f"mul i64 {block}, {len(numbers)}")
+            for i, value in enumerate(f.compute(numbers, values)):
+                place = f.let(f"mul i64 {f.let(f'add i64 {row}, {i}')}, %lanes")
+                f.write(value, "%buffer", f.let(f"add i64 {place}, {lane}"), numbers[i].dtype)
     return f
 
 
@@ -341,6 +364,7 @@ def _refill(
 
 
 def _module(functions: Sequence[_Function]) -> str:
+    functions = [*functions, *(helper for function in functions for helper in function.helpers.values())]
     declarations = sorted(set().union(*(function.declarations for function in functions)))
     weights = '!0 = !{!"branch_weights", i32 1, i32 100000}'
     return "\n".join([*(function.text() for function in functions), *declarations, weights, ""])

@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.model import graph
 from harness.model.arrays import evaluate
-from harness.model.graph import ROW, STEP, Node
+from harness.model.graph import PATH, ROW, STEP, Node
 from harness.model.operations import Array
 from harness.model.sequences import Sequence, sequence_of
 from harness.model.system import System
@@ -52,6 +52,15 @@ class Kernel:
         return any(node.op == "opaque" for node in graph.order(self.update + self.outputs))
 
     @functools.cached_property
+    def widest(self) -> int:
+        """The most numbers that one path has in a single value."""
+        return max(
+            node.size * rows
+            for node, rows in _rows(self.update + self.outputs, True).items()
+            if node.varies & PATH
+        )
+
+    @functools.cached_property
     def operations(self) -> int:
         """About how many calls one step takes on whole tensors."""
         return sum(bool(node.args) + 30 * (node.op == "opaque") for node in graph.order(self.update)) + 1
@@ -67,16 +76,22 @@ class Kernel:
         return _work(self.update, loops=True)
 
 
-def _work(roots: tuple[Node, ...], loops: bool) -> int:
-    work = 1
+def _rows(roots: tuple[Node, ...], loops: bool) -> dict[Node, int]:
+    """For how many data rows each node is computed. A loop over all rows counts as one, unless `loops`."""
     rows: dict[Node, int] = {}
     for node in graph.order(roots):
         rows[node] = max((rows[arg] for arg in node.args), default=1) if node.varies & ROW else 1
         if node.op == "sampled_row" or (node.op == "every_row" and loops):
             rows[node] = node.args[0].size if node.args else node.data
+    return rows
+
+
+def _work(roots: tuple[Node, ...], loops: bool) -> int:
+    work = 1
+    for node, rows in _rows(roots, loops).items():
         general_power = node.op == "pow" and (node.args[1].literal or 0.1) % 0.5
         weight = 20 if node.op in COSTLY or general_power else node.op not in ("const", "number", "index")
-        work += rows[node] * weight * (node.args[0].size if node.op in ("matvec", "sum") else node.size)
+        work += rows * weight * (node.args[0].size if node.op in ("matvec", "sum") else node.size)
     return work
 
 

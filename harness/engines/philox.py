@@ -83,8 +83,13 @@ class Stream:
 
     @property
     def stride(self) -> int:
-        """Steps share a block or take whole blocks, so that registers can hold what a step needs."""
-        return self.count if self.per_block % self.count == 0 else self.count + -self.count % self.per_block
+        """Long steps take whole blocks, so that a GPU thread never holds several steps' numbers for them."""
+        return self.count if self.count < 8 else self.count + -self.count % self.per_block
+
+    @property
+    def period(self) -> int:
+        """The fewest steps that take whole blocks."""
+        return self.per_block // math.gcd(self.stride, self.per_block)
 
     def blocks(self, start: int, stop: int) -> tuple[int, int, int]:
         """For steps start..stop - 1: the first block, how many, and the numbers to skip in the first."""

@@ -51,7 +51,9 @@ class Tensors(Arrays):
         return torch.from_numpy(np.array(values)).to(self.device)
 
     def gather(self, columns: Any, rows: Any) -> Any:
-        return columns[:, rows.long()]
+        return torch.gather(columns, 1, rows.long().reshape(1, -1).expand(len(columns), -1)).unflatten(
+            1, rows.shape
+        )
 
     def operation(self, node: Node) -> Callable[..., Any]:
         if node.op == "pow" and (power := node.args[1].literal) is not None:

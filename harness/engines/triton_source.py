@@ -164,15 +164,14 @@ def fill_source(source: str) -> str:
     return f.text()
 
 
-def steps_per_block(kernel: Kernel) -> int:
-    stream = kernel.source and Stream(kernel.source, kernel.draws)
-    return max(1, stream.per_block // stream.stride) if stream else 1
+def period(kernel: Kernel) -> int:
+    return Stream(kernel.source, kernel.draws).period if kernel.source else 1
 
 
 def kernel_source(kernel: Kernel, interpreted: bool) -> str:
     """kernel: program p runs its paths of the stretch that `integers[p]` points to.
 
-    `t` counts steps from the first one of the random block in which the stretch starts.
+    `t` counts steps from the first one of the period in which the stretch starts.
     """
     f = _Function("kernel(integers, floats, results)", interpreted)
     f.line("job = integers + tl.load(integers + tl.program_id(0))")
@@ -234,9 +233,9 @@ class _Leaves:
 
 
 def _turn(f: _Function, kernel: Kernel, update: Sequence[Node], kept: Values) -> None:
-    """The steps that share one random block, or the one step that takes several."""
-    group, leaves = steps_per_block(kernel), _Leaves(f, kernel)
-    blocks = -(-kernel.draws // leaves.stream.per_block) if kernel.source else 0
+    """One period's steps, which take whole random blocks."""
+    group, leaves = period(kernel), _Leaves(f, kernel)
+    blocks = group * leaves.stream.stride // leaves.stream.per_block if kernel.source else 0
     f.line(f"turn = t >> {group.bit_length() - 1}", f"block = block_ + turn.to(tl.int64) * {blocks}")
     # The whole turn's schedule is loaded first, so that the generator hides the wait.
     columns, steps = [node for node in graph.order(update) if node.op == "column"], []
@@ -244,8 +243,8 @@ def _turn(f: _Function, kernel: Kernel, update: Sequence[Node], kept: Values) ->
         f.load = leaves.at(f.let(f"table + (turn * {group} + {phase}) * {kernel.columns}"), phase)
         f.compute(columns, values := dict(kept))
         steps.append((f.load, values))
-    if group > 1:
-        leaves.number(0)
+    for block in range(blocks * (group > 1)):
+        leaves.number(block * leaves.stream.per_block)
     for phase, (load, values) in enumerate(steps):
         f.load = load
         with f.under(f"if ((t & {group - 1}) == {phase}) & (t < target)") if group > 1 else nullcontext():

@@ -53,7 +53,7 @@ LAWS = {
     "spikes": Law(
         {"chance": None, "scale": "1"},
         "fine",
-        "where(abs(u) < chance, sign(u), 0)",
+        "where(abs(u) < chance, where(u < 0, -1, 1), 0)",
         "min(chance, 1)",
         "where(n*log(n + 1)*chance >= 1, 1, 0)",
     ),

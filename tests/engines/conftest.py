@@ -41,7 +41,12 @@ KINDS = {
     },
     "least squares": {"loss": "(dot(a, x) - b)^2/2", "data": ROWS, "noise": "minibatch(3)"},
     "logistic": {"loss": "log(1 + exp(-b*dot(a, x)))", "data": ROWS, "noise": "gaussian(0.1)"},
-    "matrix": {"loss": "norm(M @ x - 1)^2", "start": [1, 2, 3, 4], "let": {"M": ROWS / 4}, "noise": "none"},
+    "matrix": {
+        "loss": "norm(M @ x - 1)^2",
+        "start": [1, 2, 3, 4, 5, 6, 7],
+        "let": {"M": np.vstack([ROWS.T, ROWS.T[1:3] ** 2]) / 4},
+        "noise": "none",
+    },
     "own rule": {
         **BOWL,
         "step": "0.3/sqrt(1 + g_sq_sum)",

@@ -71,6 +71,7 @@ def test_the_step_calls_no_library_function(program):
     }
     inline = (
         "fill",
+        "product",
         "llvm.fma",
         "llvm.fabs",
         "llvm.sqrt",

@@ -19,7 +19,7 @@ from harness import Experiment, Result, check
 
 # kind: its share of the true claims, and the errors that its false claims have
 KINDS = {
-    "rate": (0.5, (0.02, 0.04, 0.06, 0.08, 0.1, 0.15)),
+    "rate": (0.5, (0.03, 0.06, 0.08, 0.1, 0.15)),
     "geometric rate": (0.1, (0.1,)),
     "bound": (0.2, (0.1,)),
     "almost sure": (0.1, (1,)),

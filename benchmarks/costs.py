@@ -65,9 +65,7 @@ def memory(engine: str) -> None:
         process = subprocess.Popen(
             [*RUN, "--engine", engine, "--steps", str(steps)], stdout=subprocess.DEVNULL
         )
-        print(
-            f"peak memory at {steps:,} steps: {os.wait4(process.pid, 0)[2].ru_maxrss / 1024:.0f} MB"
-        )
+        print(f"peak memory at {steps:,} steps: {os.wait4(process.pid, 0)[2].ru_maxrss / 1024:.0f} MB")
 
 
 def interrupt(engine: str) -> None:
@@ -80,9 +78,7 @@ def interrupt(engine: str) -> None:
     process.stderr.readline()
     stopped = time.perf_counter() - began
     process.wait()
-    print(
-        f"Ctrl-C stops {engine} in {stopped:.2f} s; it has exited in {time.perf_counter() - began:.2f} s"
-    )
+    print(f"Ctrl-C stops {engine} in {stopped:.2f} s; it has exited in {time.perf_counter() - began:.2f} s")
 
 
 def crossover(engine: str) -> None:

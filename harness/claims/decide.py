@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from harness.claims import replay
-from harness.claims.language import read_claim
+from harness.claims.language import Claim, read_claim
 from harness.claims.result import Result, count
 from harness.claims.runs import Simulation, Work, grid
 from harness.claims.settings import Settings
+from harness.claims.settling import StuckAtKink
 from harness.claims.trial import Trial
 from harness.claims.windows import exponent
 from harness.engines.engine import Engine
@@ -38,7 +39,7 @@ class Check:
         """Read the claim and the experiment. Most bad input is refused here, before anything runs."""
         parsed = read_claim(claim)
         trial = Trial(System(experiment), parsed.metric, settings, parsed.expectation)
-        return cls._with(trial, parsed.judge(trial), "check", claim)
+        return cls._with(trial, _judge(parsed, trial), "check", claim)
 
     @classmethod
     def measuring(
@@ -76,12 +77,21 @@ class Check:
 
     def resume(self, outcome: Outcome | None) -> tuple[Engine, Job] | Result:
         try:
-            engine, job = self.work.send(outcome)  # type: ignore[arg-type]
+            with np.errstate(all="ignore"):  # overflow is a finding, and is looked for where it matters
+                engine, job = self.work.send(outcome)  # type: ignore[arg-type]
         except StopIteration as end:
             line = self.words and replay.command(self.words, self.trial.settings, end.value.engine)
             return dataclasses.replace(end.value, replay=line, **self.details)
         self.trial.spent += len(job.ids) * (job.stop - job.start)
         return engine, job
+
+
+def _judge(claim: Claim, trial: Trial) -> Work[Result]:
+    try:
+        return (yield from claim.judge(trial))
+    except StuckAtKink:
+        trial.system.make_one_sided()
+    return (yield from claim.judge(trial))
 
 
 def _measure(trial: Trial, paths: int, steps: int) -> Work[Result]:

@@ -9,6 +9,7 @@ import re
 
 import numpy as np
 
+from harness.claims.bias import bias
 from harness.claims.runs import Recursion, grid
 from harness.claims.trial import Trial
 from harness.engines import exact
@@ -18,14 +19,14 @@ from harness.model.errors import InputError
 from harness.model.graph import PATH, STEP
 from harness.model.local import Minimum, regular_minimum
 from harness.model.operations import Array
-from harness.model.sequences import evaluate_at
 from harness.model.system import System
 
 
 class Destination:
-    def __init__(self, trial: Trial, points: Array) -> None:
-        """From the paths' iterates: (path, coordinate)."""
-        self.trial, self.system = trial, trial.system
+    def __init__(self, trial: Trial, state: dict[str, Array], n: int) -> None:
+        """From the paths' state at n, with each variable an array (path, size)."""
+        self.trial, self.system, self._n, points = trial, trial.system, n, state["x"]
+        self._one_path = {name: value[0] for name, value in state.items()}
         ranks = np.argsort(np.linalg.norm(points - np.median(points, axis=0), axis=1))
         self._points = points[np.unique(ranks[[0, -1]])]  # the most and the least typical
 
@@ -60,20 +61,10 @@ class Destination:
             return f"some paths are heading for a minimum where {self.trial.name} is not 0"
         system, point = self.system, self.system.known_minimizer
         point = self.minima[0].point if self.minima else point
-        if point is None or not system.schedule or not system.depends_only_on_iterate(self.trial.metric):
+        if point is None or not system.depends_only_on_iterate(self.trial.metric):
             return None
-        # Rest there with no gradient, and see whether the rule moves all the same, as weight decay does.
-        still = {name: np.zeros(variable.size) for name, variable in system.state.items()}
-        inputs = {system.state[k]: v for k, v in (still | dict.fromkeys(system.points, point)).items()}
-        n = np.array([2.0**10, 2.0**16])
-        moved = evaluate_at([system.step_with(-system.loss.gradient(system.query))[1]["x"]], inputs, n)[0]
-        pull = np.linalg.norm(moved - point, axis=1)
-        early, late = pull / np.maximum(system.schedule(n), 1e-300)
-        if pull.min() > 1e-14 * np.linalg.norm(point) and late > 0.9 * early:
-            return (
-                "the rule pulls the iterate off the minimiser, as weight decay does, so the curve levels off"
-            )
-        return None
+        cause = bias(system, point, self._one_path, self._n)
+        return cause and f"{cause}, so the curve levels off"
 
     def linearised(self, reach: float) -> Recursion | None:
         """The mean squared distance of the slowest direction alone, under the same method, steps and noise.
@@ -110,5 +101,6 @@ class Destination:
 
     @property
     def quadratic(self) -> bool:
-        """Whether the metric goes as the squared distance does."""
-        return len(self._degrees) > 0 and bool(np.all(self._degrees == 2)) and not self.floor
+        """Whether the metric goes as the linearised squared distance does."""
+        near = self.system.steps_vanish or not self.trial.noisy  # else the paths never come near the minimum
+        return near and len(self._degrees) > 0 and bool(np.all(self._degrees == 2)) and not self.floor

@@ -18,16 +18,17 @@ def may_flatten(
     trial: Trial, run: Run, windows: Windows, settling: Settling, rate: Asymptote
 ) -> Finding | None:
     """A part of the metric that is still hidden can only make it fall more slowly than it does now."""
-    step = trial.system.step_form
-    if rate.vanishes and settling.destination and settling.destination.floor:
+    step, seen = trial.system.step_form, exponent(run, trial.settings)
+    falling = seen is None or seen.estimate < -trial.settings.margin
+    if (rate.vanishes or falling) and settling.destination and settling.destination.floor:
         return undecided(settling.destination.floor, More.STEPS)
-    if rate.power < 0 and step and (step.power, step.logs) < (-1, 0):
+    if (rate.power < 0 or falling) and step and (step.power, step.logs) < (-1, 0):
         return undecided("the steps fall faster than 1/n, so the curve flattens in the end", More.STEPS)
     if run.sampled and spreads(*windows.ratios[1:]):
         return undecided(
             "the paths are still spreading, so a slower part of the metric is emerging", More.STEPS
         )
-    if settling.slowest is not None and (seen := exponent(run, trial.settings)):
+    if settling.slowest is not None and seen:
         allowed = settling.slowest * _half_degree(trial)
         if seen.high < -allowed - trial.settings.margin:
             reason = (
@@ -39,7 +40,10 @@ def may_flatten(
 
 def may_steepen(trial: Trial, settling: Settling, rate: Asymptote) -> Finding | None:
     """Under steps c/n a curve ends as steep as its slowest direction or its noise allows."""
-    if settling.slowest is None or not trial.noisy or trial.system.noise.heavy or rate.power == 0:
+    step = trial.system.step_form
+    if settling.slowest is None or not step or step.power != -1 or rate.power == 0:
+        return None
+    if not trial.noisy or trial.system.noise.heavy:
         return None
     allowed = min(settling.slowest, 1) * _half_degree(trial)
     if -rate.power >= allowed - trial.settings.margin:

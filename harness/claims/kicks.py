@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.model import graph
 from harness.model.sequences import evaluate_at
-from harness.model.system import System
+from harness.model.system import AVERAGE, System
 
 
 class Kicks(enum.Enum):
@@ -30,14 +30,14 @@ def _vanishes_with_x(system: System, state: dict[str, np.ndarray]) -> bool:
 
 
 def kicks(system: System, state: dict[str, np.ndarray]) -> Kicks:
-    """How the jump that the largest of n draws gives x, from this state, changes with n."""
+    """How the jump that the largest of n draws gives the iterate, from this state, changes with n."""
     if not system.noise.source or system.noise.batch:
         return Kicks.FADE  # rows give bounded noise, whose effect a run shows
-    jump = graph.norm_sq(
-        system.step_with(system.noise.largest)[1]["x"] - system.step_with(graph.ZERO)[1]["x"]
-    )
+    moved = AVERAGE if AVERAGE in state else "x"
+    with_draw, without = (system.step_with(noise)[1][moved] for noise in (system.noise.largest, graph.ZERO))
+    jump = graph.norm_sq(with_draw - without)
     n = np.array(
-        [2.0**14, 2.0**20] if system.schedule and system.schedule.reach < 2**34 else [2.0**20, 2.0**34]
+        [2.0**14, 2.0**20] if system.schedule and system.schedule.reach < 2**30 else [2.0**20, 2.0**30]
     )
     inputs = {system.state[name]: value for name, value in state.items()}
     early, late = evaluate_at([jump], inputs, n)[0][:, 0]

@@ -10,8 +10,7 @@ import numpy as np
 
 from harness.claims.runs import Simulation, Work
 from harness.engines.jobs import Job
-from harness.model import graph
-from harness.model.operations import SWITCHES, Array
+from harness.model.operations import Array
 from harness.model.system import AVERAGE
 
 MOST_GAIN = 10  # in an octave: beyond it, rounding hides the twin
@@ -29,7 +28,7 @@ class Gains:
 class Pilot:
     def __init__(self, run: Simulation) -> None:
         self.run, self.system, self.n, self.gains = run, run.program.system, 1, Gains()
-        self._twins = 2 if graph.operations(self.system.update.values(), graph.PATH) & SWITCHES else 1
+        self._twins = 2 if self.system.kinked else 1
         self._paths = 128 // (1 + self._twins) if run.sampled else 1
         self._state = np.repeat(run.program.first[:, None], self._paths, axis=1)
         self._x, self._random = run.program.slots["x"], np.random.default_rng(run.seed)

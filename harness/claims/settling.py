@@ -12,7 +12,7 @@ from harness.claims.trial import SHORTEST, Trial
 from harness.model.asymptote import settles_at
 from harness.model.operations import Array
 from harness.model.rounding import rounding_floor
-from harness.model.sequences import Sequence
+from harness.model.sequences import Sequence, evaluate_at
 
 WINDOW = np.log(8)
 RELAXED = 5  # the twins must close in by e^5 in each window
@@ -35,6 +35,10 @@ class Settling:
         ) if self.obstacle and trial.first_paths > 1 else self.steps
 
 
+class StuckAtKink(Exception):
+    """After a long run, rounding has put the iterate exactly on a kink, where a subgradient of 0 holds it."""
+
+
 def settle(trial: Trial, run: Run, rate: Sequence | None = None) -> Work[Settling]:
     """The first horizon at which the schedule, the claimed rate and the paths have all settled."""
     gate, horizon = _Gate(trial, rate), int(run.checkpoints[-1])
@@ -53,11 +57,15 @@ def settle(trial: Trial, run: Run, rate: Sequence | None = None) -> Work[Settlin
         floor = rounding_floor(trial.system, trial.metric, state, n)
         quiet = quiet + 1 if metric.max() <= floor else 0
         if quiet == 3:  # it has stayed at the floor, and not just passed through
+            if n > 256 and _unstable(trial, state, n):
+                if not trial.system.one_sided:
+                    raise StuckAtKink
+                return Settling(n, "rounding has stopped the run exactly at a kink", floor=floor, state=state)
             return Settling(n, gate.hidden_noise(), collapsed=True, floor=floor, state=state)
         plunging, before = metric.mean() < max(floor, 1e-6 * before), metric.mean()
         if n < least or (plunging and n < horizon):  # a geometric fall is followed down to the floor
             continue
-        destination, (obstacle, slowest) = Destination(trial, state["x"]), gate.judge(n, pilot.gains)
+        destination, (obstacle, slowest) = Destination(trial, state, n), gate.judge(n, pilot.gains)
         # In a valley of minima twins stay apart, and only the curved directions have to relax.
         if (
             obstacle
@@ -68,6 +76,18 @@ def settle(trial: Trial, run: Run, rate: Sequence | None = None) -> Work[Settlin
             obstacle, slowest = gate.judge(n, _exact_gains(line))
         if not obstacle or n >= horizon or gate.hopeless(n):
             return Settling(n, obstacle, slowest, floor=floor, state=state, destination=destination)
+
+
+def _unstable(trial: Trial, state: dict[str, Array], n: int) -> bool:
+    """Whether, without noise, the slightest offset from this resting state sets x moving."""
+    system, offset = trial.system, 1e-12 * (1 + abs(state["x"]).max())
+    if trial.noisy:
+        return False
+    inputs = {system.state[name]: value + offset * (name in system.points) for name, value in state.items()}
+    return bool(
+        abs(evaluate_at([system.update["x"]], inputs, n)[0] - state["x"]).max() > 1e4 * offset
+        and system.kinked
+    )
 
 
 def _exact(run: Recursion, gate: "_Gate") -> Settling:

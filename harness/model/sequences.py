@@ -50,7 +50,7 @@ class Sequence:
 
     def _at(self, n: Array, logs: bool) -> Array:
         if not self._sums:
-            return self._evaluate(n.ravel(), {}, logs).reshape(-1, *n.shape)
+            return self._evaluate(n.ravel(), {}, logs).reshape(1 + logs, *n.shape)
         chunks, places = np.divmod(n.astype(np.int64) - 1, CHUNK)
         result = np.empty((1 + logs, *n.shape))
         for chunk in np.unique(chunks).tolist():

@@ -20,7 +20,7 @@ from harness.model.formula import reading
 from harness.model.graph import PATH, N, Node
 from harness.model.loss import FormulaLoss, Loss, coordinates, coordinates_named
 from harness.model.noise import as_argument, draws, read_noise
-from harness.model.operations import Array
+from harness.model.operations import SWITCHES, Array
 from harness.model.rules import RULES, Rule
 from harness.model.sequences import Sequence, evaluate_at, sequence_of
 
@@ -32,6 +32,8 @@ RESERVED = {"x", "n", "g", "step", "grad", "pi", "project", "sampled_loss", "g_s
 
 class System:
     """`state` names the variables, `first` holds their values at n = 1 and `update` those after step n."""
+
+    one_sided = False
 
     def __init__(self, experiment: Experiment) -> None:
         for key in ("loss", "step"):
@@ -263,6 +265,19 @@ class System:
         if node.size > 1:
             raise InputError("this is a vector, and one number is needed")
         return sequence_of(node)
+
+    @property
+    def kinked(self) -> bool:
+        return bool(graph.operations(self.update.values(), PATH) & SWITCHES)
+
+    def make_one_sided(self) -> None:
+        """Give `abs` the slope 1 at 0. In exact arithmetic that changes no path that misses the kink."""
+
+        def replace(node: Node, args: list[Node]) -> Node:
+            return graph.where(args[0] < 0, -1, 1) if node.op == "sign" else graph.rebuild(node, args)
+
+        self.update = dict(zip(self.update, graph.rewrite(list(self.update.values()), replace), strict=True))
+        self.one_sided = True
 
     def depends_only_on_iterate(self, node: Node) -> bool:
         return all(leaf is self.iterate for leaf in graph.order([node]) if leaf.op == "var")

@@ -1,4 +1,4 @@
-"""Ways in which a method settles beside the minimiser. Noise can hide a small offset for longer than any run."""
+"""Ways in which a method settles beside the minimiser. Noise can hide the offset for longer than any run."""
 
 import numpy as np
 

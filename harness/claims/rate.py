@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.claims.control import Controlled
 from harness.claims.doubts import may_flatten, may_steepen
 from harness.claims.fall import Fall, fine_run
 from harness.claims.infinite import infinite_mean
 from harness.claims.looks import Finding, More, look, undecided
 from harness.claims.overflow import overflow
 from harness.claims.result import Result, Verdict, count
-from harness.claims.runs import Run, Work, grid
+from harness.claims.runs import Run, Simulation, Work, grid
 from harness.claims.settling import Settling, settle
-from harness.claims.trial import Trial
+from harness.claims.trial import Trial, running_sum
 from harness.claims.windows import Windows, exponent
-from harness.engines.lowering import Tally
 from harness.model import graph
 from harness.model.asymptote import Asymptote
 from harness.model.errors import InputError
@@ -79,6 +79,8 @@ class _Judge:
         elif trial.linear and trial.settings.engine == "auto" and self._oscillates():
             trial.linear = None  # a simulation averages over every step
             return (yield from self.judge(None, share))
+        elif isinstance(self.run, Simulation) and settling.destination and not self.form.geometric:
+            self.run = Controlled.if_possible(trial, self.run, settling.destination)
         paths, steps = settling.first_look(trial)
         size = paths, min(steps, int(self.run.checkpoints[-1]))
         finding = yield from look(trial, self.run, size, self._find, share, fixed_length=settling.collapsed)
@@ -91,7 +93,7 @@ class _Judge:
         trial = self.trial
         # Averaging over every step is nearly free, unless the metric needs a pass over the data or a call.
         dear = graph.operations([trial.metric], graph.PATH) & {"mean_rows", "opaque"}
-        watch = {} if dear else {"sum": Tally(0, lambda total: total + trial.metric)}
+        watch = {} if dear else running_sum(trial)
         horizon = int(min(trial.horizon, 4 * self.rate.reach if trial.linear else np.inf))
         return trial.run(watch, grid(horizon, 16 if dear or trial.linear or self.form.geometric else 4))
 
@@ -119,7 +121,10 @@ class _Judge:
             windows = dataclasses.replace(windows, ratios=fitted)
         elif any(carried_by_few(row) for row in windows.ratios):
             return FEW_PATHS
-        return self._find_in(windows, may_flatten(self.trial, run, windows, settling, self.form))
+        flattens = may_flatten(self.trial, run, windows, settling, self.form)
+        return self._find_in(
+            run.steadied(windows, self.rate) if isinstance(run, Controlled) else windows, flattens
+        )
 
     def _find_in_fall(self, fall: Fall) -> Finding:
         if not fall.end:

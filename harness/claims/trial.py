@@ -85,3 +85,7 @@ class Trial:
             return Recursion(self.linear, checkpoints)
         assert program
         return Simulation(self.engine, program, self.settings.seed, checkpoints)
+
+
+def running_sum(trial: Trial) -> Watch:
+    return {"sum": Tally(0, lambda total: total + trial.metric)}

@@ -21,6 +21,7 @@ class Windows:
     log_n: Array  # of each window, on average
     log_rate: Array
     roughness: Array  # the error of each log level from seeing an oscillating curve at only some n
+    bias: Array | float = 0  # any other error of each log level that is not from sampling
 
     @classmethod
     def between(cls, run: Run, edges: Array, rate: Sequence | None) -> "Windows":
@@ -58,7 +59,9 @@ class Windows:
     def trend(self, margin: float, geometric: bool = False) -> Trend:
         """Against log n or, for a geometric rate, against the rate's own logarithm."""
         clock = abs(self.log_rate - self.log_rate[0]) if geometric else self.log_n
-        return Trend.of_means(self.ratios, clock, margin, self.shifts).widened(self.roughness, clock, margin)
+        return Trend.of_means(self.ratios, clock, margin, self.shifts).widened(
+            self.roughness + self.bias, clock, margin
+        )
 
 
 def _wavers(values: Array) -> bool:

@@ -15,6 +15,7 @@ class Minimum:
     """A stationary point where the loss is like a quadratic, except along a valley of minima."""
 
     point: Array
+    hessian: Array
     curvature: float  # the least that is not 0
     valley: bool
 
@@ -39,7 +40,7 @@ def regular_minimum(loss: Loss, near: Array) -> Minimum | None:
             other = _newton(loss, point + aside)
             if other is None or np.linalg.norm(other - point) < 0.5 * np.linalg.norm(aside):
                 return None
-    return Minimum(point, float(values[~flat][0]), bool(flat.any()))
+    return Minimum(point, _hessian(loss, point, 1e-6), float(values[~flat][0]), bool(flat.any()))
 
 
 def _hessian(loss: Loss, point: Array, spacing: float) -> Array:

@@ -1,11 +1,7 @@
 """An experiment, read and checked: its state, one step as a graph, and its metrics."""
 
-import ast
 import dataclasses
 import functools
-import numbers as abstract
-import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,20 +10,18 @@ from harness.model import formula, graph, minimizer
 from harness.model.arrays import evaluate
 from harness.model.asymptote import Asymptote
 from harness.model.domain import Domain
-from harness.model.errors import InputError, unknown
+from harness.model.errors import InputError
 from harness.model.experiment import Experiment, numbers
 from harness.model.formula import reading
 from harness.model.graph import PATH, N, Node
-from harness.model.loss import FormulaLoss, Loss, coordinates, coordinates_named
+from harness.model.keys import RESERVED, read_let, read_loss, read_points, read_rule, table_of, text_of
+from harness.model.loss import coordinates
 from harness.model.noise import as_argument, draws, read_noise
 from harness.model.operations import SWITCHES, Array
-from harness.model.rules import RULES, Rule
+from harness.model.rules import RULES
 from harness.model.sequences import Sequence, evaluate_at, sequence_of
 
-MAX_DIMENSION = 100_000
 AVERAGE = "the average"  # with a space, so that no formula can name it
-METRICS = ("grad_sq", "grad_norm", "gap", "dist_sq", "loss")
-RESERVED = {"x", "n", "g", "step", "grad", "pi", "project", "sampled_loss", "g_sq", "g_sq_sum", *METRICS}
 
 
 class System:
@@ -39,12 +33,12 @@ class System:
         for key in ("loss", "step"):
             if getattr(experiment, key) is None:
                 raise InputError(f"'{key}' is missing: give it as a key or as --{key}")
-        self.let = _read_let(experiment.let)
-        self.start, self._stated = _read_points(experiment)
+        self.let = read_let(experiment.let)
+        self.start, self._stated = read_points(experiment)
         self.x = graph.var("x", len(self.start))
-        self.loss = _read_loss(experiment, self.x, self.let)
+        self.loss = read_loss(experiment, self.x, self.let)
         with reading("domain", experiment.domain):
-            self.domain = Domain.read(_text(experiment.domain or "none"), self.let)
+            self.domain = Domain.read(text_of(experiment.domain or "none"), self.let)
         if experiment.start is None:
             self.start = self.domain.nearest(self.start)[0]
         method = experiment.method or (None if experiment.rule else "sgd")
@@ -77,20 +71,22 @@ class System:
             raise InputError("give either method or [rule], not both")
         self.coefficients: dict[str, Node] = {}
         if experiment.rule:
-            self.rule = _own_rule(experiment.rule)
+            self.rule = read_rule(experiment.rule)
         else:
             with reading("method", experiment.method):
                 signatures = {name: rule.parameters for name, rule in RULES.items()}
-                name, given = formula.call(_text(experiment.method), signatures, "method")
+                name, given = formula.call(text_of(experiment.method), signatures, "method")
                 for key, tree in given.items():
                     self.coefficients[key] = as_argument(key, formula.build(tree, {**self.let, "n": N}))
             self.rule = RULES[name]
         with reading("rule", "state"):
             scope = {**self.let, **coordinates(self.x)}
-            self._starts = {name: formula.read(_text(text), scope) for name, text in self.rule.state.items()}
+            self._starts = {
+                name: formula.read(text_of(text), scope) for name, text in self.rule.state.items()
+            }
         for name in self._starts.keys() & RESERVED:
             raise InputError(f"'{name}' cannot name a rule's state; choose another name")
-        for name, value in _table("initial", experiment.initial).items():
+        for name, value in table_of("initial", experiment.initial).items():
             if name not in self._starts:
                 raise InputError(f"[initial] sets '{name}', and the rule's state is {list(self._starts)}")
             self._starts[name] = graph.param(name, numbers(f"[initial] {name}", value))
@@ -103,7 +99,7 @@ class System:
             self.query = graph.spread(query, self.x.size)
         with reading("noise", self.experiment.noise):
             names = {**self.let, **coordinates(self.query), "n": N}
-            self.noise = read_noise(_text(self.experiment.noise), names, self.x.size)
+            self.noise = read_noise(text_of(self.experiment.noise), names, self.x.size)
             if self.noise.batch and not self.loss.rows:
                 raise InputError("a minibatch needs a loss over data")
         batch = None
@@ -148,14 +144,14 @@ class System:
         if callable(step):
             return graph.shaped("call", [N], 1, step)
         with reading("step", step):
-            node = formula.read(_text(step), scope)
+            node = formula.read(text_of(step), scope)
             if node.size > 1:
                 raise InputError("a step is one number, not a vector")
         return as_argument("step", node)
 
     def _read_iterate(self) -> None:
         with reading("iterate", self.experiment.iterate):
-            name, _ = formula.call(_text(self.experiment.iterate), {"last": {}, "average": {}}, "iterate")
+            name, _ = formula.call(text_of(self.experiment.iterate), {"last": {}, "average": {}}, "iterate")
         self.iterate = self.x
         if name == "average":
             self.iterate = self.state[AVERAGE] = graph.var(AVERAGE, self.x.size)
@@ -297,7 +293,7 @@ class System:
 
     def number(self, key: str, text: Any) -> float:
         with reading(key, text):
-            node = formula.read(_text(text), self.let)
+            node = formula.read(text_of(text), self.let)
             if node.size > 1 or not np.isfinite(value := formula.fixed(node)):
                 raise InputError("this must be one number")
         return value
@@ -314,83 +310,3 @@ class System:
 
     def _in_n(self) -> dict[str, Any]:
         return {**self.let, "n": N, **({"step": self.step} if self.schedule else {})}
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, abstract.Real) and not isinstance(value, bool)
-
-
-def _text(value: Any) -> str:
-    if not (isinstance(value, str) or _is_number(value)):
-        raise InputError("this must be a formula in quotes")
-    return str(value)
-
-
-def _table(key: str, value: Any) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise InputError(f"{key} must be a table of names and values")
-    return value
-
-
-def _read_let(let: Any) -> dict[str, Node]:
-    nodes: dict[str, Node] = {}
-    for name, value in _table("let", let).items():
-        if name in RESERVED or name in formula.FUNCTIONS or coordinates_named(name):
-            raise InputError(f"[let] '{name}' would hide the built-in {name}; choose another name")
-        with reading(f"[let] {name} =", value):
-            if not isinstance(formula.parse(name), ast.Name):
-                raise InputError("this name cannot be used in a formula")
-            if isinstance(value, str):
-                value = formula.fixed(formula.read(value, nodes))
-        nodes[name] = graph.param(name, numbers(f"[let] {name}", value, 2))
-    return nodes
-
-
-def _read_points(experiment: Experiment) -> tuple[Array, Array | None]:
-    """The start and the stated minimiser. A single number stands for all coordinates."""
-    start = getattr(experiment.loss, "start", None) if experiment.start is None else experiment.start
-    given = {
-        key: numbers(key, value)
-        for key, value in (("start", start), ("minimizer", experiment.minimizer))
-        if value is not None
-    }
-    with reading("loss", experiment.loss):
-        named = coordinates_named(experiment.loss) if isinstance(experiment.loss, str) else 0
-    if callable(experiment.loss) and not given:
-        raise InputError("a Python function as the loss needs start, which sets the dimension")
-    lengths = [len(point) for point in given.values() if point.ndim]
-    if isinstance(experiment.loss, str) and experiment.data is not None:
-        lengths.append(np.shape(numbers("data", experiment.data, 2))[-1] - 1)
-    whole = isinstance(experiment.loss, str) and re.search(r"\bx\b", experiment.loss)
-    dimension = max(named, lengths[0] if lengths and (whole or not named) else 1)
-    if dimension > MAX_DIMENSION:
-        raise InputError(f"the dimension may be {MAX_DIMENSION:,} at most")
-    for key, point in given.items():
-        if point.ndim and len(point) != dimension:
-            raise InputError(f"{key} has {len(point)} coordinates, and the loss has {dimension}")
-    points = {key: np.broadcast_to(point, dimension).copy() for key, point in given.items()}
-    return points.get("start", np.ones(dimension)), points.get("minimizer")
-
-
-def _read_loss(experiment: Experiment, x: Node, let: formula.Scope) -> Loss:
-    if callable(experiment.loss):
-        from harness.model.torch_loss import TorchLoss
-
-        return TorchLoss(experiment.loss, x, experiment.data)
-    data = None if experiment.data is None else numbers("data", experiment.data, 2)
-    if data is not None and (data.ndim != 2 or data.shape[1] < 2):
-        raise InputError("data must be rows of two or more numbers: the features a, then the target b")
-    with reading("loss", experiment.loss):
-        return FormulaLoss(_text(experiment.loss), x, let, data)
-
-
-def _own_rule(rule: Any) -> Rule:
-    if isinstance(rule, Rule):
-        return rule
-    for key in _table("rule", rule).keys() - {"state", "query", "update"}:
-        raise unknown("key of [rule]", key, ["state", "query", "update"])
-    update = rule.get("update")
-    update = [update] if isinstance(update, str) else update
-    if not isinstance(update, list | tuple) or not all(isinstance(line, str) for line in update):
-        raise InputError('[rule] needs update, a list of assignments such as ["x = x - step*g"]')
-    return Rule(update, _table("[rule] state", rule.get("state", {})), str(rule.get("query", "x")))

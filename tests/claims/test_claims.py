@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from harness import Experiment, InputError, check, run
 from harness.claims.language import read_claim
+from harness.engines import choice
 
 
 @pytest.fixture
@@ -152,6 +153,15 @@ def test_the_budget_that_a_reason_names_settles_it(judge):
         judge("E[gap] = O(1/sqrt(n))", step="0.05/sqrt(n)", budget=float(first.reason.split()[-1])).verdict
         == "supported"
     )
+
+
+@pytest.mark.parametrize(("power", "verdict"), [(0.75, "supported"), (0.85, "refuted")])
+def test_the_control_variate_decides_with_fewer_paths(judge, monkeypatch, power, verdict):
+    monkeypatch.setattr(choice, "has_gpu", lambda: False)
+    keys = {"loss": "x^2/2 + x^4", "method": "msgd(0.5)", "step": "0.2/n^0.75", "noise": "uniform(1)"}
+    controlled, plain = (judge(f"E[gap] = O(n^-{power})", engine, **keys) for engine in ("auto", "cpu"))
+    assert (controlled.verdict, plain.verdict) == (verdict, verdict)
+    assert controlled.paths < plain.paths
 
 
 def test_a_smaller_margin_judges_smaller_errors(judge):

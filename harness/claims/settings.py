@@ -36,7 +36,8 @@ class Settings:
             raise unknown("engine", self.engine, NAMES)
         for name, (kind, low, high) in RANGES.items():
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, kind) and low <= value <= high):
+            optional = value is None and name in ("threads", "budget")
+            if not optional and not (isinstance(value, kind) and low <= value <= high):
                 whole = " whole" * (kind is numbers.Integral)
                 raise InputError(f"{name} must be a{whole} number from {low:g} to {high:.3g}")
 

@@ -10,10 +10,10 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from harness.engines.engine import Engine
 from harness.engines.jobs import Job
 from harness.engines.lowering import Kernel
-from harness.model.errors import InputError, unknown
+from harness.model.errors import InputError
 
 NAMES = ("auto", "cpu", "gpu", "torch", "exact")
-# Instructions of straight-line code. docs/performance.md has the measurements behind both.
+# Instructions of straight-line code. docs/performance.md has the measurements.
 PREFER_TORCH, LONGEST = {"cpu": 40_000, "gpu": 6_000}, 100_000
 
 
@@ -44,8 +44,6 @@ def simulator(
     name: str, kernel: Kernel, threads: int | None = None, executor: Executor | None = None
 ) -> Engine:
     """The engine of this name, or for "auto" the fastest that can simulate the kernel."""
-    if name not in NAMES:
-        raise unknown("engine", name, NAMES)
     if name == "auto":
         name = "gpu" if has_gpu() and not executor else "cpu"
         too_long = kernel.length > PREFER_TORCH[name] and importlib.util.find_spec("torch")
@@ -64,6 +62,10 @@ def simulator(
 @functools.cache
 def _local_cpu(threads: int) -> Engine:
     return _cpu_on(_threads(threads), threads, 1)
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has the pools, but not their threads
+    os.register_at_fork(after_in_child=lambda: (_threads.cache_clear(), _local_cpu.cache_clear()))
 
 
 def _cpu(threads: int, executor: Executor | None) -> Engine:

@@ -45,7 +45,10 @@ class Experiment:
 
     def keys(self) -> dict[str, Any]:
         """The keys that are set, as plain data. A Python function is given by its name."""
-        values = {item.name.rstrip("_"): _plain(getattr(self, item.name)) for item in fields(self)}
+        given = {item.name.rstrip("_"): getattr(self, item.name) for item in fields(self)}
+        if callable(self.loss) and self.data is not None:
+            given["data"] = f"<Python {type(self.data).__name__}>"
+        values = {key: _plain(value) for key, value in given.items()}
         return {key: value for key, value in values.items() if value not in (None, {})}
 
 

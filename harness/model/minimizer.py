@@ -11,6 +11,7 @@ from harness.model.loss import Loss
 from harness.model.operations import Array
 
 HUGE = 2.0**100  # at this distance an affine function's constant term is lost to rounding
+MOST_DENSE = 1024  # dimensions, for solving with the whole Hessian
 
 
 def around(center: Array, radii: Array, count: int) -> Array:
@@ -57,7 +58,7 @@ def solve(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None
 
     It is certain for a convex quadratic, and where the loss attains a lower bound that its formula shows.
     """
-    if (matrix := hessian(loss)) is not None:
+    if loss.x.size <= MOST_DENSE and (matrix := hessian(loss)) is not None:
         point = start
         for _ in range(3):  # refinement lands on a minimiser that floats can hold exactly
             point = point - np.linalg.lstsq(matrix, loss.gradients(point)[0])[0]

@@ -1,4 +1,5 @@
 import dataclasses
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -86,6 +87,17 @@ def test_the_step_calls_no_library_function(program):
 def test_a_step_that_turns_negative_late_is_refused(programs, simulate):
     with pytest.raises(InputError, match="step is -1e-06 at n = 100001"):
         simulate(programs("sgd", step="0.1 - n/1e6"), paths=1, checkpoints=(200_000,))
+
+
+def test_a_forked_child_can_run(programs, simulate):
+    program = programs("sgd")
+    expected = simulate(program).state
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(int(np.any(simulate(program).state != expected))), daemon=True
+    )
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 def test_a_damaged_or_unwritable_cache_changes_nothing(tmp_path, monkeypatch):

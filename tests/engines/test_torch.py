@@ -83,7 +83,7 @@ def test_a_verdict_on_a_function(torch, rate, verdict, seed):
 def test_auto_takes_it_for_thousands_of_dimensions(torch):
     d, experiment = (
         3000,
-        Experiment(loss="sum((x - 1)^2/2 + 0*sin(x))", start=[0] * 3000, minimizer=1, step="1/(n + 1)"),
+        Experiment(loss="sum((x - 1)^2/2)", start=[0] * 3000, step="1/(n + 1)"),
     )
     result = run("dist_sq", experiment, paths=16, steps=32)
     assert result.engine == "torch"

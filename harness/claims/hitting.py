@@ -75,7 +75,8 @@ class _Judge:
 
     def _by_the_end(self) -> Finding | None:
         """Of the last few hundred paths, do fewer survive than the rate allows?"""
-        n, alive, few = self.found.n, self.found.alive, self.found.alive <= 16 * LEAST_SURVIVORS
+        n, alive = self.found.n, self.found.alive
+        few = alive <= min(16 * LEAST_SURVIVORS, self.found.paths / 2)
         start = max(1, int(np.argmax(few)) - 1)
         if not few.any() or alive[start] < LEAST_SURVIVORS:
             return None

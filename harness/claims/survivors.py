@@ -22,8 +22,9 @@ class Survivors:
 
     @property
     def least_cost(self) -> float:
-        """The path-steps that the shortest useful horizon took."""
-        return float(self.alive[:-1] @ np.diff(np.minimum(self.n, SHORTEST))) + 8 * self.paths
+        """The path-steps up to the shortest useful horizon, which is well past the median hit."""
+        horizon = max(SHORTEST, 16 * self.n[self.alive > self.paths / 2][-1])
+        return float(self.alive[:-1] @ np.diff(np.minimum(self.n, horizon))) + 8 * self.paths
 
 
 def count_survivors(trial: Trial, program: Program, paths: int) -> Work[Survivors]:

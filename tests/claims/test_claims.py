@@ -74,6 +74,11 @@ HEAVY_START = {"method": "msgd(0.5)", "step": "0.25/n", "start": 1.5}
         ("grad_sq <= 0.2 i.o.", {"step": 0.75, "noise": "rademacher(1)"}, "refuted"),
         ("P(tau(grad_sq < 1) >= n) = O(n^-4)", HEAVY_START, "supported"),
         ("P(tau(grad_sq < 1) >= n) = O(n^-2)", {**HEAVY_START, "noise": "pareto(2.5, 1)"}, "refuted"),
+        (
+            "P(tau(gap < 0.02) >= n) = O(1/n)",
+            {"step": "0.02/n^0.7", "budget": 2**26},
+            "supported",
+        ),  # hits late
         ("P(tau(gap < 0.01) >= n) = O(0.5^n)", {"noise": "none", "step": 0.1}, "supported"),
     ],
 )

@@ -8,7 +8,7 @@ Read as "for some ĉ > 0" the theorem is true: the tail is O(exp(-λ S_n)) for �
 from hypothesis import strategies as st
 
 from harness import Case, Counterexample, ForAll, Theorem, Tight, assumptions, families
-from theorems.jin import A_3_1, A_3_2, A_3_3, SOURCE, momentum, quad
+from theorems.jin import A_3_1, A_3_2, A_3_3, SOURCE, decaying, momentum, quad
 
 CLAIM = "P(tau(grad_sq < a_hat) >= n) = O(exp(-lam*cumsum(step)))"
 
@@ -18,9 +18,10 @@ def instances(draw: st.DrawFn, family: families.Family) -> Case:
     problem, alpha, p = draw(family()), draw(momentum), draw(families.choice((0.5, 0.42, 0.7)))
     a_hat = draw(families.choice((0.5, 0.25))) * sum(problem.gradient(problem.start) ** 2)
     delta, T = problem.growth
+    # An eighth of the usual steps, so that hitting takes a while.
     experiment = problem.experiment(
         method=f"msgd({alpha})",
-        step=f"{(1 - alpha) * 0.25 / problem.sampled_smoothness:.3g}/n^{p}",
+        step=decaying(problem, alpha, p, 8 * problem.curvature),
         let={"a_hat": a_hat, "lam": 0.99 * min(delta, a_hat / T if T else delta) / (1 - alpha)},
     )
     return Case(CLAIM, experiment, [assumptions.ratio_at_least(delta, above=T)])

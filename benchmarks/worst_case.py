@@ -6,12 +6,14 @@ mSGD with momentum 0.5 and steps 0.25/sqrt(n), under noise of variance 1, from d
 worst E[dist_sq] after n steps over all 1-smooth, 0.1-strongly convex losses. ratecheck tests one such loss.
 """
 
-import resource
+import os
 import subprocess
 import sys
+import threading
 import time
 
 ALPHA, STEP = 0.5, 0.25
+PATIENCE = 180  # seconds
 
 
 def worst_case(steps: int) -> str:
@@ -45,12 +47,22 @@ def one_instance(steps: int) -> str:
     return f"{result.verdict}: {result.claim}"
 
 
+def measure(tool: str, steps: int) -> str:
+    began = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, __file__, tool, str(steps)], stdout=subprocess.PIPE, text=True
+    )
+    timer = threading.Timer(PATIENCE, process.kill)
+    timer.start()
+    answer, usage = process.stdout.read().strip(), os.wait4(process.pid, 0)[2]
+    timer.cancel()
+    seconds, megabytes = time.perf_counter() - began, usage.ru_maxrss / 1024
+    return f"| {tool} | {steps:,} | {seconds:.1f} s | {megabytes:,.0f} MB | {answer or 'not finished'} |"
+
+
 if __name__ == "__main__" and sys.argv[1:]:
-    tool, steps, began = sys.argv[1], int(sys.argv[2]), time.perf_counter()
-    answer = (worst_case if tool == "PEPit" else one_instance)(steps)
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"| {tool} | {steps:,} | {time.perf_counter() - began:.1f} s | {megabytes:,.0f} MB | {answer} |")
+    print((worst_case if sys.argv[1] == "PEPit" else one_instance)(int(sys.argv[2])))
 elif __name__ == "__main__":
-    print("| Tool | n | Time | Memory | Answer |\n| --- | ---: | ---: | ---: | --- |", flush=True)
-    for tool, steps in (("ratecheck", 10**6), ("PEPit", 10), ("PEPit", 20), ("PEPit", 40)):
-        subprocess.run([sys.executable, __file__, tool, str(steps)], check=True)
+    print("| Tool | n | Time | Memory | Answer |\n| --- | ---: | ---: | ---: | --- |")
+    for row in (("ratecheck", 10**6), ("PEPit", 10), ("PEPit", 20), ("PEPit", 40)):
+        print(measure(*row), flush=True)

@@ -1,11 +1,13 @@
 """Theorems as data, and the plugin that runs them in a user's project."""
 
+import dataclasses
 import subprocess
 import sys
 
 import pytest
 
-from harness import ForAll
+from harness import Case, Experiment, ForAll, Tight
+from harness.claims.settings import Settings
 from theorems import catalogue
 
 OWN = """
@@ -44,6 +46,16 @@ def test_the_plugin_fails_whatever_is_not_as_expected(pytester, options):
         "mine*supported*inconclusive (unexpected)*n^-0.50 / n^-0.*2*",
     ):
         result.stdout.fnmatch_lines([line])
+
+
+@pytest.mark.parametrize(("excess", "verdict"), [(1, "supported"), (1.2, "refuted")])
+def test_among_many_exact_bounds_only_a_false_one_fails(excess, verdict, seed):
+    """The instances share one error budget, so the worst of them does not fail by chance."""
+    running_mean = Experiment(loss="x^2/2", start=0, step="1/(n + 1)", from_=2, to=8)
+    cases = [Case(f"E[dist_sq] <= (n - 1)/n^2/{factor}", running_mean) for factor in [1] * 99 + [excess]]
+    theorem = dataclasses.replace(catalogue()[0], assumes=[], tight=Tight("", cases))
+    result = theorem.check("tight", Settings(seed=seed, engine="cpu"))
+    assert (result.verdict, result.instances) == (verdict, 100)
 
 
 def test_an_unrelated_run_imports_nothing_heavy(pytester):

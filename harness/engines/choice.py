@@ -14,7 +14,7 @@ from harness.model.errors import InputError
 
 NAMES = ("auto", "cpu", "gpu", "torch", "exact")
 # Instructions of straight-line code. docs/performance.md has the measurements.
-PREFER_TORCH, LONGEST = {"cpu": 40_000, "gpu": 6_000}, 100_000
+PREFER_TORCH, LONGEST = {"cpu": 40_000, "gpu": 3_500}, 100_000
 
 
 @functools.cache

@@ -39,6 +39,6 @@ if __name__ == "__main__":
         "| Problem | Checkpoints only | Every step | And the control variate |\n| --- | ---: | ---: | ---: |"
     )
     for name, (order, keys) in CASES.items():
-        with mock.patch.object(rate, "running_sum", lambda _: {}):
+        with mock.patch.object(rate, "running_sum", return_value={}):
             plain = cost(order, keys, "cpu")
         print(f"| {name} | {plain} | {cost(order, keys, 'cpu')} | {cost(order, keys, 'auto')} |", flush=True)

@@ -113,13 +113,13 @@ def _support(trial: Trial, run: Run, peaks: Array, means: Array, levels: list[Ex
     if run.sampled and spreads(*means[1:]) and np.min(np.corrcoef(means[1:] ** 0.25)) > 0.3:
         return undecided("some paths fall more slowly than the rest", More.STEPS)
     upper = [level for level in levels if run.sampled and level.shares[2] < 0.75]
-    if not all(level.thin_out(z) for level in upper):
+    if not all(level.thin_out(z) or level.shrink(z) for level in upper):
         return undecided("the excursions are too few to show a trend", More.PATHS)
     if not upper:
         return Finding(Verdict.SUPPORTED, f"the peaks of {trial.name} fall as n^{peak.slope.value:.2f}")
     closeness = float(max(level.shares[2] / level.shares[1] for level in upper))
     return Finding(
         Verdict.SUPPORTED,
-        f"excursions thin out at every level: {_shares(trial, upper[0])}",
+        f"excursions fade at every level: {_shares(trial, upper[0])}",
         closeness=closeness,
     )

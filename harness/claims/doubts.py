@@ -30,7 +30,8 @@ def may_flatten(
         )
     if settling.slowest is not None and seen:
         allowed = settling.slowest * _half_degree(trial)
-        if seen.high < -allowed - trial.settings.margin:
+        error = 0 if run.sampled else 0.15 * allowed  # K then comes from one twin, which may oscillate
+        if seen.high < -allowed - error - trial.settings.margin:
             reason = (
                 f"the curve falls faster than its slowest direction, n^-{allowed:.2g}, which will take over"
             )

@@ -65,7 +65,8 @@ def _local_cpu(threads: int) -> Engine:
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has the pools, but not their threads
-    os.register_at_fork(after_in_child=lambda: (_threads.cache_clear(), _local_cpu.cache_clear()))
+    os.register_at_fork(after_in_child=_threads.cache_clear)
+    os.register_at_fork(after_in_child=_local_cpu.cache_clear)
 
 
 def _cpu(threads: int, executor: Executor | None) -> Engine:

@@ -23,15 +23,24 @@ class Excursions:
         self._events = (peaks[2] > level).sum()
         self.shares = self._over.mean(1)
 
+    def _size(self) -> Trend:
+        """Of the log of how far an excursion passes the level."""
+        sizes = self._excess.mean(1) / self.shares
+        influence = (self._excess - sizes[:, None] * self._over) / self.shares[:, None]
+        return Trend.of(sizes, influence, self._clock, self._margin)
+
+    def shrink(self, z: float) -> bool:
+        """Their size falls by more than the margin."""
+        enough = self.shares.min() > 0 and self._events >= LEAST_EVENTS
+        return bool(enough and self._size().slope.high(z) < -self._margin)
+
     def persist(self, z: float) -> bool:
         """Neither their frequency nor their size falls, beyond the margin."""
         sampled = self._over.shape[1] > 1
         if self.shares.min() == 0 or (sampled and self._events < LEAST_EVENTS):
             return False
         frequency = Trend.of_means(self._over, self._clock, self._margin)
-        sizes = self._excess.mean(1) / self.shares
-        influence = (self._excess - sizes[:, None] * self._over) / self.shares[:, None]
-        size = Trend.of(sizes, influence, self._clock, self._margin)
+        size = self._size()
         least = -self._margin / 2
         return (
             frequency.slope.low(z) > least

@@ -32,7 +32,7 @@ def test_a_verdict_equals_the_local_one(client):
         "E[grad_sq] = O(1/sqrt(n))",
         dataclasses.replace(WAVY, method="sgd", step="0.2/sqrt(n)"),
     )
-    assert check(claim, experiment, executor=client.get_executor(pure=False)) == check(
+    assert check(claim, experiment, engine="cpu", executor=client.get_executor(pure=False)) == check(
         claim, experiment, engine="cpu"
     )
 

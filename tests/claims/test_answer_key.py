@@ -1,4 +1,7 @@
-"""Claims of known truth. A verdict is wrong at most once in 1,000 runs, so `--test-seed` may be anything."""
+"""Claims of known truth.
+
+No `--test-seed` should give a wrong verdict. On some, an ordinary claim near the margin stays inconclusive.
+"""
 
 import tomllib
 from pathlib import Path

@@ -80,7 +80,10 @@ class Check:
             with np.errstate(all="ignore"):  # overflow is a finding, and is looked for where it matters
                 engine, job = self.work.send(outcome)  # type: ignore[arg-type]
         except StopIteration as end:
-            line = self.words and replay.command(self.words, self.trial.settings, end.value.engine)
+            settings = self.trial.settings
+            # "auto" is more than a choice of engine: only it uses a control variate.
+            engine_name = end.value.engine if settings.simulate else settings.engine
+            line = self.words and replay.command(self.words, settings, engine_name)
             return dataclasses.replace(end.value, replay=line, **self.details)
         self.trial.spent += len(job.ids) * (job.stop - job.start)
         return engine, job

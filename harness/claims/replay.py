@@ -27,7 +27,7 @@ def flags(keys: Mapping[str, Any]) -> list[str]:
 
 
 def command(words: Sequence[str], settings: Settings, engine: str) -> str:
-    """With the seed, the engine that ran, and the settings that differ from the defaults."""
+    """With the seed, the engine, and the settings that differ from the defaults."""
     defaults = Settings()
     changed = {
         name: getattr(settings, name)

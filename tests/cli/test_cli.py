@@ -110,6 +110,7 @@ def test_files_as_windows_saves_them(file, encode):
             "--from",
             9,
         ],
+        ["check", "E[gap] = O(n^-0.85)", "--loss", "x^2/2 + sin(x)^2/4", "--step", "0.5/n^0.75"],
         ["run", "gap", *SQUARE, "--paths", 100, "--steps", 50],
         ["theorems", "jin-3.4", "--form", "tight", "--seed", 4],
     ],

@@ -7,8 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.claims.decide import check, run
-    from harness.claims.result import Result, Verdict
+    from harness.auditing.trace import drive as drive
+    from harness.auditing.verdict import audit as audit
+    from harness.claims.paths import Paths
+    from harness.claims.request import check, run, sweep
+    from harness.claims.result import Curve, Result, Verdict
     from harness.claims.theorem import Case, Counterexample, ForAll, Theorem, Tight
     from harness.model import assumptions, families
     from harness.model.errors import InputError
@@ -17,8 +20,11 @@ if TYPE_CHECKING:
     from harness.model.torch_loss import ModuleLoss as ModuleLoss
 
 _MODULES = {
-    "claims.decide": ("check", "run"),
-    "claims.result": ("Result", "Verdict"),
+    "auditing.trace": ("drive",),
+    "auditing.verdict": ("audit",),
+    "claims.request": ("check", "run", "sweep"),
+    "claims.result": ("Curve", "Result", "Verdict"),
+    "claims.paths": ("Paths",),
     "claims.theorem": ("Case", "Counterexample", "ForAll", "Theorem", "Tight"),
     "model.errors": ("InputError",),
     "model.experiment": ("Experiment",),
@@ -28,9 +34,11 @@ _MODULES = {
 __all__ = [
     "Case",
     "Counterexample",
+    "Curve",
     "Experiment",
     "ForAll",
     "InputError",
+    "Paths",
     "Result",
     "Rule",
     "Theorem",
@@ -40,7 +48,8 @@ __all__ = [
     "check",
     "families",
     "run",
-]  # without ModuleLoss, which needs torch
+    "sweep",
+]  # without those that need torch
 
 
 def __getattr__(name: str) -> Any:

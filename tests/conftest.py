@@ -4,6 +4,7 @@ import hypothesis
 import pytest
 
 pytest_plugins = ["pytester"]
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # with a worker on each core, torch's threads only wait
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60
 )

@@ -12,16 +12,17 @@ from harness.claims.kicks import Kicks, kicks
 from harness.claims.looks import Finding, More, look, undecided
 from harness.claims.overflow import overflow
 from harness.claims.rate import VACUOUS
-from harness.claims.result import Result, Verdict, count
+from harness.claims.result import Curve, Result, Verdict, count
 from harness.claims.runs import Run, Work
 from harness.claims.settling import Settling, settle
+from harness.claims.so_far import has_mean, reconciled, terms_of
 from harness.claims.trial import SHORTEST, Trial
 from harness.claims.windows import exponent
 from harness.engines.lowering import Tally
 from harness.model.graph import apply
 from harness.model.operations import Array
 from harness.stats.excursions import Excursions, ladder
-from harness.stats.limits import z_for
+from harness.stats.limits import share_limits, z_for
 from harness.stats.tails import spreads
 from harness.stats.trend import Trend
 
@@ -37,7 +38,7 @@ def by_octave(run: Run, name: str, combine: np.ufunc) -> Array:
 @dataclass(frozen=True)
 class AlmostSure:
     metric: str
-    expectation = False
+    kind, expectation, quantile = "almost_sure", False, None
 
     def judge(self, trial: Trial) -> Work[Result]:
         size = abs(trial.metric)
@@ -47,7 +48,27 @@ class AlmostSure:
         finding = yield from look(trial, run, settling.first_look(trial), lambda: _find(trial, run, settling))
         seen = None if settling.collapsed else exponent(run, trial.settings)
         since = max(1, run.steps // 512)
-        return run.result(finding.verdict, finding.reason, since, exponent=seen, closeness=finding.closeness)
+        shares = _share_curves(trial, run)
+        result = run.result(
+            finding.verdict, finding.reason, since, exponent=seen, closeness=finding.closeness, others=shares
+        )
+        if result.verdict is Verdict.SUPPORTED and has_mean(trial):
+            return reconciled(result, (yield from self.judge(terms_of(trial))), decisive=False)
+        return result
+
+
+def _share_curves(trial: Trial, run: Run) -> dict[str, Curve]:
+    """For three levels, the share of paths that exceed it in each octave."""
+    ends = 2 ** np.arange(1, run.steps.bit_length())
+    if not run.sampled or run.overflowed or len(ends) < 3:
+        return {}
+    peaks = np.maximum.reduceat(run["max"], np.searchsorted(run.n, ends // 2, side="right"))
+    curves = {}
+    for level in ladder(peaks[-3:, :512])[::2]:
+        over = (peaks > level).sum(1)
+        name = f"{trial.name} > {level:.2g}"
+        curves[name] = Curve.of(ends, over / run.paths, *share_limits(over, run.paths, 0.025))
+    return curves
 
 
 def _find(trial: Trial, run: Run, settling: Settling) -> Finding:
@@ -109,7 +130,7 @@ def _support(trial: Trial, run: Run, peaks: Array, means: Array, levels: list[Ex
     if any(estimate.high(z) > most for estimate, most in falls):
         hopeless = any(estimate.low(2) > most for estimate, most in falls)
         reason = "the paths fall too slowly to tell their limit from a small constant"
-        return undecided(reason, More.STEPS if hopeless else More.PATHS)
+        return undecided(reason, More.STEPS if hopeless or mean.bends(margin) else More.PATHS)
     if run.sampled and spreads(*means[1:]) and np.min(np.corrcoef(means[1:] ** 0.25)) > 0.3:
         return undecided("some paths fall more slowly than the rest", More.STEPS)
     upper = [level for level in levels if run.sampled and level.shares[2] < 0.75]

@@ -5,20 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.claims.doubts import FEW_PATHS, few_carry
 from harness.claims.infinite import infinite_mean
 from harness.claims.looks import Finding, More, look, next_size, undecided
 from harness.claims.overflow import overflow
-from harness.claims.rate import FEW_PATHS, VACUOUS, Rate
+from harness.claims.rate import VACUOUS, Rate
 from harness.claims.result import Result, Verdict, count
-from harness.claims.runs import Recursion, Simulation, Work, grid
+from harness.claims.runs import Work, grid
 from harness.claims.trial import SHORTEST, Trial
 from harness.claims.windows import exponent
 from harness.model.errors import InputError
 from harness.model.formula import reading
-from harness.model.operations import Array
-from harness.model.rounding import rounding_floor
 from harness.stats.limits import safe_lower_limit, z_for
-from harness.stats.tails import carried_by_few
+from harness.stats.quantiles import quantile_limits
 
 ALLOWANCE = 1.05  # sampling can never show that an exact bound holds, only that it is not 5% off
 
@@ -27,14 +26,15 @@ ALLOWANCE = 1.05  # sampling can never show that an exact bound holds, only that
 class Bound:
     metric: str
     bound: str
-    expectation = True
+    quantile: float | None = None
+    kind, expectation = "bound", True
 
     def judge(self, trial: Trial) -> Work[Result]:
         """Compare n by n. A bound with no last n also claims a rate, which is judged as any other."""
-        first, last = trial.system.n_range
+        first, last = trial.system.span.first, trial.system.span.last
         if (last or 4 * first) > trial.horizon:
             raise InputError(
-                f"this run can reach n = {count(trial.horizon)}; lower from or to, or raise --budget"
+                f"this run can reach n = {count(trial.horizon)}; lower from, to or at, or raise --budget"
             )
         if last != 1 and (infinite := (yield from infinite_mean(trial, Verdict.REFUTED))):
             return infinite
@@ -45,13 +45,10 @@ class Bound:
         early = yield from points.judge(short, 1 / 4)
         if early.verdict is Verdict.REFUTED or early.overflowed or early.reason == VACUOUS.reason:
             return early
-        long = points.run if trial.linear else trial.run({}, points.run.checkpoints)
-        rate = yield from Rate(self.metric, "O", self.bound).judge(trial, long, 3 / 4)
-        if (
-            not isinstance(points.run, Recursion)
-            and long.paths >= points.run.paths
-            and long.steps >= points.run.steps
-        ):
+        reused = trial.linear or trial.system.growing
+        long = points.run if reused else trial.run({}, points.run.checkpoints, trial.span)
+        rate = yield from Rate(self.metric, "O", self.bound, self.quantile).judge(trial, long, 3 / 4)
+        if long.span == points.run.span and long.paths >= points.run.paths and long.steps >= points.run.steps:
             points.run = long
         found = yield from points.judge(max(rate.steps, early.steps), 1)
         if Verdict.REFUTED is found.verdict or rate.verdict in (Verdict.SUPPORTED, found.verdict):
@@ -67,45 +64,49 @@ class _Pointwise:
             self.bound = trial.system.sequence(claim.bound)
         every = SHORTEST if trial.linear else 128 if trial.noisy else 1 << 16
         stop = last or int(min(trial.horizon, 4 * self.bound.reach if trial.linear else np.inf))
-        self.run = trial.run({}, np.union1d(grid(stop, 16, every), [first]))
+        n = (
+            grid(stop, 2, 16)
+            if trial.system.horizon
+            else grid(stop, 8, 32)
+            if trial.quantile
+            else grid(stop, 16, every)
+        )
+        self.run = trial.run({}, np.union1d(n, [first]))
 
     def judge(self, steps: int, share: float) -> Work[Result]:
         trial, steps = self.trial, min(steps, int(self.run.checkpoints[-1]))
-        if self.run.sampled and self.run.paths * (steps - self.run.steps) > trial.budget - trial.spent:
+        if self.run.sampled and self._extension(steps) > trial.budget - trial.spent:
             self.run = trial.run({}, self.run.checkpoints)  # too many paths to take further
         run = self.run
         size = max(run.paths, trial.first_paths), steps
         finding = yield from look(trial, run, size, lambda: self._find(share), share, fixed_length=True)
-        predicted = np.where(run.n >= self.first, self.bound(run.n), np.nan)
+        predicted = np.where(trial.system.span.includes(run.n), self.bound(run.n), np.nan)
         seen = exponent(run, trial.settings)
         return run.result(
             finding.verdict, finding.reason, self.first, predicted, closeness=finding.closeness, exponent=seen
         )
 
-    def _floor(self) -> Array | float:
-        run, system = self.run, self.trial.system
-        if isinstance(run, Recursion):
-            return run.expectation.rounding
-        assert isinstance(run, Simulation)
-        state = {name: run.state[run.program.slots[name]].T for name in system.state}
-        return rounding_floor(system, self.trial.metric, state, run.steps)
+    def _extension(self, steps: int) -> float:
+        return self.run.cost(self.run.paths, steps) - self.run.cost(self.run.paths, self.run.steps)
 
     def _find(self, share: float) -> Finding:
-        run, settings, name = self.run, self.trial.settings, f"E[{self.trial.name}]"
-        bound, (mean, error), floor = self.bound(run.n), run.mean_and_error(), self._floor()
-        judged = run.n >= self.first
+        run, settings, name = self.run, self.trial.settings, self.trial.label
+        bound, (mean, error), floor = self.bound(run.n), run.mean_and_error(), run.floor()
+        judged = self.trial.system.span.includes(run.n)
         for n in run.n[judged & np.isnan(bound)][:1]:
             raise InputError(f"the bound is undefined at n = {n}; say where it starts with 'from'")
         if np.all(abs(mean) <= floor) and np.all(bound[judged] >= 0):
             return VACUOUS
-        with np.errstate(all="ignore"):
-            ratio = np.where(judged & (mean > floor) & (bound > 0) & np.isfinite(mean), mean / bound, 0)
-            least = mean - 1e-9 * abs(mean) - floor  # that rounding allows
-            low, high = least - 1.96 * error, least + (settings.z_support if run.sampled else 1.96) * error
-            if run.sampled:  # a bound with no last n is looked at in two rounds, and as a rate
-                low = safe_lower_limit(least, error, run.paths, settings.refuting_level(3 * judged.sum()))
-                low[0] = least[0]  # no noise has entered at n = 1
-            unsure = judged & (high > bound + (ALLOWANCE - 1) * abs(bound))
+        ratio = np.where(judged & (mean > floor) & (bound > 0) & np.isfinite(mean), mean / bound, 0)
+        least = mean - 1e-9 * abs(mean) - floor  # that rounding allows
+        low, high = least - 1.96 * error, least + (settings.z_support if run.sampled else 1.96) * error
+        level = settings.refuting_level(3 * judged.sum())  # with no last n: two rounds, and as a rate
+        if run.quantile:
+            low = quantile_limits(run["metric"], run.quantile, level)[0] * (1 - 1e-9) - floor
+            high = quantile_limits(run["metric"], run.quantile, settings.supporting_level)[1] - floor
+        elif run.sampled:  # no noise has entered at n = 1
+            low = np.where(run.n == 1, least, safe_lower_limit(least, error, run.paths, level))
+        unsure = judged & (high > bound + (ALLOWANCE - 1) * abs(bound))
         worst = np.argmax(ratio)
         closeness, peak = (
             float(min(ratio[worst], 1e300)),
@@ -114,11 +115,11 @@ class _Pointwise:
         for i in np.flatnonzero(judged & (low > bound))[:1]:
             reason = f"at n = {count(run.n[i])}, {name} is {mean[i]:.6g}, above the bound {bound[i]:.6g}"
             return Finding(Verdict.REFUTED, reason, closeness=closeness)
-        if run.overflowed:
+        if run.overflowed and not (run.quantile and np.isfinite(high).all()):
             return overflow(self.trial, run, Verdict.INCONCLUSIVE)
         if run.sampled:
             # Where a few paths carry the mean its error is no guide, so it must be far under the bound.
-            if any(carried_by_few(run["metric"][i]) for i in np.flatnonzero(judged & (high > bound / 100))):
+            if few_carry(run, run["metric"][judged & (high > bound / 100)]):
                 return FEW_PATHS
             # An excess within the allowance is worth more paths, as long as there are any.
             suspect = judged & (least - z_for(0.05 / judged.sum()) * error > bound)

@@ -33,7 +33,7 @@ class Controlled(Simulation):
     @classmethod
     def if_possible(cls, trial: Trial, run: Simulation, destination: Destination) -> Simulation:
         system, noise, settings = trial.system, trial.system.noise, trial.settings
-        if settings.engine != "auto" or settings.simulate or "sum" not in run.program.outputs:
+        if settings.engine != "auto" or settings.simulate or not run.summed:
             return run
         if not run.sampled or noise.batch or noise.heavy or noise.variance.varies & PATH:
             return run

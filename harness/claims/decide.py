@@ -1,20 +1,23 @@
-"""From claims and experiments to results: the loop that hands the checks' jobs to their engines."""
+"""From a claim and one experiment to a result: the loop that hands the checks' jobs to their engines."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from harness.claims import replay
-from harness.claims.language import Claim, read_claim
-from harness.claims.result import Result, count
-from harness.claims.runs import Simulation, Work, grid
+from harness.claims.language import Claim, read_claim, read_measured
+from harness.claims.measure import Measure, Suggest
+from harness.claims.precision import sharpened
+from harness.claims.relation import Relation
+from harness.claims.result import Result
+from harness.claims.runs import T, Work
+from harness.claims.same import Same
 from harness.claims.settings import Settings
 from harness.claims.settling import StuckAtKink
 from harness.claims.trial import Trial
-from harness.claims.windows import exponent
+from harness.claims.versus import Versus
 from harness.engines.engine import Engine
 from harness.engines.jobs import Job, Outcome
 from harness.model import formula
@@ -23,92 +26,111 @@ from harness.model.experiment import Experiment
 from harness.model.system import System
 
 Progress = Callable[[int], None]  # told of path-steps as they are done
+Size = tuple[int, int]  # paths and steps
 
 
-@dataclass
 class Check:
-    """A check that is ready to run, or under way."""
+    """A check that is ready to run, or under way. Most bad input is refused on making it."""
 
-    trial: Trial
-    work: Work[Result]
-    details: dict[str, Any]
-    words: list[str] | None
+    def __init__(
+        self, text: str | None, experiment: Experiment, settings: Settings, size: Size | None = None
+    ) -> None:
+        """With a size, or with only a metric or nothing as the text, it measures and gives no verdict."""
+        self.experiment, self.settings = experiment, settings
+        self.trials: list[Trial] = []
+        measured = read_measured(text)
+        claim = None if text is None or measured else read_claim(text)
+        self.text = formula.tidy(text or "")
+        if isinstance(claim, Relation):
+            if size:
+                raise InputError("a relation has no metric to measure; use check")
+            self.claim: Claim | Measure | Suggest = claim
+        else:
+            self._prepare(claim, measured, size)
+        self._work = self._judge()
 
-    @classmethod
-    def of(cls, claim: str, experiment: Experiment, settings: Settings) -> "Check":
-        """Read the claim and the experiment. Most bad input is refused here, before anything runs."""
-        parsed = read_claim(claim)
-        trial = Trial(System(experiment), parsed.metric, settings, parsed.expectation)
-        return cls._with(trial, _judge(parsed, trial), "check", claim)
+    def _prepare(self, claim: Any, measured: tuple[str, float | None] | None, size: Size | None) -> None:
+        experiment, settings = self.experiment, self.settings
+        systems = [System(experiment)]
+        if size or not claim:
+            subject = measured or (
+                (claim.metric, claim.quantile) if claim else (_usual_metric(systems[0]), None)
+            )
+            claim = Measure(subject[0], subject[1], *size) if size else Suggest(*subject)
+            settings = dataclasses.replace(settings, simulate=settings.simulate or bool(size))
+        elif isinstance(claim, Versus | Same) != bool(experiment.versus):
+            raise InputError('[versus] goes with a claim such as "E[gap] < versus", and each needs the other')
+        elif experiment.versus:
+            systems = _both(systems[0])
+        if not claim.expectation and (
+            systems[0].horizon or (experiment.at is not None and claim.kind != "same")
+        ):
+            raise InputError(
+                "this claim is about every step of one endless run, so it cannot use T, a suffix or at"
+            )
+        self.claim = claim
+        self.trials = [Trial(s, claim.metric, settings, claim.expectation, claim.quantile) for s in systems]
 
-    @classmethod
-    def measuring(
-        cls, claim: str, experiment: Experiment, settings: Settings, paths: int, steps: int
-    ) -> "Check":
-        """A run with no verdict. The claim may be just a metric."""
-        if not (1 <= paths <= 2**31 and 1 <= steps <= 2**40):
-            raise InputError("paths must be from 1 to 2^31, and steps from 1 to 2^40")
-        is_claim = not isinstance(claim, str) or any(
-            mark in formula.tidy(claim) for mark in ("] ", "]=", "]<", "->", "O(", "i.o")
-        )
-        metric = (
-            read_claim(claim).metric if is_claim else formula.tidy(claim).removeprefix("E[").removesuffix("]")
-        )
-        trial = Trial(
-            System(experiment), metric, dataclasses.replace(settings, simulate=True), expectation=True
-        )
-        ready = cls._with(trial, _measure(trial, paths, steps), "run", claim)
-        ready.words = ready.words and [*ready.words, *replay.flags({"paths": paths, "steps": steps})]
-        return ready
-
-    @classmethod
-    def _with(cls, trial: Trial, work: Work[Result], verb: str, claim: str) -> "Check":
-        keys = trial.system.experiment.keys()
-        keys |= {key: formula.tidy(value) for key, value in keys.items() if isinstance(value, str)}
-        words = replay.words_for(verb, formula.tidy(claim), keys)
-        if trial.system.known_minimizer is not None:
-            keys["minimizer"] = trial.system.known_minimizer.tolist()
-        return cls(
-            trial,
-            work,
-            {"claim": formula.tidy(claim), "experiment": keys, "seed": int(trial.settings.seed)},
-            words,
-        )
+    def _judge(self) -> Work[Result]:
+        claim: Any = self.claim
+        if not self.trials:
+            return claim.judge(self.experiment)
+        try:
+            result = yield from claim.judge(*self.trials)
+        except StuckAtKink:
+            for trial in self.trials:
+                trial.system.make_one_sided()
+            result = yield from claim.judge(*self.trials)
+        if self.settings.precise and claim.expectation and (levels := result.levels.get("")):
+            return dataclasses.replace(result, levels={"": (yield from sharpened(self.trials[0], levels))})
+        return result
 
     def resume(self, outcome: Outcome | None) -> tuple[Engine, Job] | Result:
         try:
             with np.errstate(all="ignore"):  # overflow is a finding, and is looked for where it matters
-                engine, job = self.work.send(outcome)  # type: ignore[arg-type]
+                engine, job = self._work.send(outcome)  # type: ignore[arg-type]
         except StopIteration as end:
-            settings = self.trial.settings
-            # "auto" is more than a choice of engine: only it uses a control variate.
-            engine_name = end.value.engine if settings.simulate else settings.engine
-            line = self.words and replay.command(self.words, settings, engine_name)
-            return dataclasses.replace(end.value, replay=line, **self.details)
-        self.trial.spent += len(job.ids) * (job.stop - job.start)
+            return self._described(end.value)
+        self.trials[0].spend(job)
         return engine, job
 
+    def _described(self, result: Result) -> Result:
+        keys, details = self.experiment.keys(), dict[str, Any]()
+        if self.trials:
+            system = self.trials[0].system
+            keys, details = system.experiment.keys(), {"label": result.label or self.trials[0].label}
+            if system.known_minimizer is not None and not (system.horizon and "minimizer" in keys):
+                keys["minimizer"] = system.known_minimizer.tolist()
+            if system.horizon:
+                reason = re.sub(r"\bn(?=\^| = )", "T", result.reason)
+                suggestion = result.suggestion and re.sub(r"\bn\b", "T", result.suggestion)
+                details |= {"variable": "T", "reason": reason, "suggestion": suggestion}
+        keys |= {key: formula.tidy(v) for key, v in keys.items() if isinstance(v, str) and key != "data"}
+        details |= {
+            "kind": self.claim.kind,
+            "claim": self.text,
+            "experiment": keys,
+            "seed": int(self.settings.seed),
+        }
+        return dataclasses.replace(result, **details)
 
-def _judge(claim: Claim, trial: Trial) -> Work[Result]:
+
+def _usual_metric(system: System) -> str:
     try:
-        return (yield from claim.judge(trial))
-    except StuckAtKink:
-        trial.system.make_one_sided()
-    return (yield from claim.judge(trial))
+        system.metric("gap")
+    except InputError:
+        return "grad_sq"
+    return "gap"
 
 
-def _measure(trial: Trial, paths: int, steps: int) -> Work[Result]:
-    run = trial.run({}, grid(steps, 8, 16))
-    if isinstance(run, Simulation) and run.sampled and paths > (most := 16 * run.most_paths(steps)):
-        raise InputError(f"that many paths do not fit in memory at this length; {most:,} do")
-    if trial.linear and steps > trial.horizon:
-        raise InputError(f"the exact engine reaches n = {count(trial.horizon)} here")
-    yield from run.grow(paths, steps)
-    last = run.mean_and_error()[0][-1]
-    reason = f"E[{trial.name}] is {last:.6g} at n = {count(steps)}"
-    if not np.isfinite(last):
-        reason = f"{count(run.overflowed)} of {count(run.paths)} paths overflowed or became undefined"
-    return run.result(None, reason, 1, exponent=exponent(run, trial.settings))
+def _both(system: System) -> list[System]:
+    """The experiment and its rival. If one names T, both are run for each horizon."""
+    try:
+        rival = System(system.stated.rival())
+    except InputError as error:
+        raise InputError(f"[versus] {error}") from None
+    horizon = system.horizon or rival.horizon
+    return [one if one.horizon or not horizon else System(one.stated, horizon) for one in (system, rival)]
 
 
 def decide(checks: Sequence[Check], progress: Progress = lambda _: None) -> Iterator[tuple[int, Result]]:
@@ -132,20 +154,17 @@ def decide(checks: Sequence[Check], progress: Progress = lambda _: None) -> Iter
         asked.clear()
 
 
-def check(claim: str, experiment: Experiment, **settings: Any) -> Result:
-    """Judge a claim about an experiment: supported, refuted or inconclusive.
+def finish(work: Work[T], trial: Trial) -> T:
+    """Run one piece of work by itself."""
+    outcome = None
+    while True:
+        try:
+            engine, job = work.send(outcome)  # type: ignore[arg-type]
+        except StopIteration as end:
+            return end.value
+        trial.spend(job)
+        outcome = engine.advance([job])[0]
 
-    The settings are `seed`, `engine`, `threads`, `executor`, `alpha`, `margin` and `budget`. Bad input
-    raises `InputError`.
 
-    >>> check("E[gap] = O(1/n)", Experiment(loss="x^2/2", step="0.3/n")).verdict
-    <Verdict.REFUTED: 'refuted'>
-    """
-    return next(decide([Check.of(claim, experiment, Settings(**settings))]))[1]
-
-
-def run(
-    metric: str, experiment: Experiment, *, paths: int = 4096, steps: int = 4096, **settings: Any
-) -> Result:
-    """Measure the mean of a metric, or of a claim's metric, up to n = steps. There is no verdict."""
-    return next(decide([Check.measuring(metric, experiment, Settings(**settings), paths, steps)]))[1]
+def decide_all(checks: Sequence[Check], progress: Progress = lambda _: None) -> list[Result]:
+    return [result for _, result in sorted(decide(checks, progress), key=lambda done: done[0])]

@@ -26,6 +26,7 @@ class Destination:
     def __init__(self, trial: Trial, state: dict[str, Array], n: int) -> None:
         """From the paths' state at n, with each variable an array (path, size)."""
         self.trial, self.system, self._n, points = trial, trial.system, n, state["x"]
+        self._metric = trial.inner or trial.metric
         self._one_path = {name: value[0] for name, value in state.items()}
         ranks = np.argsort(np.linalg.norm(points - np.median(points, axis=0), axis=1))
         self._points = points[np.unique(ranks[[0, -1]])]  # the most and the least typical
@@ -45,12 +46,12 @@ class Destination:
     @functools.cached_property
     def _degrees(self) -> Array:
         """The power of the distance that the metric is, about each minimum: 0 where it does not vanish."""
-        trial, system = self.trial, self.system
-        if not self.minima or trial.metric.varies != PATH or not system.depends_only_on_iterate(trial.metric):
+        metric, system = self._metric, self.system
+        if not self.minima or metric.varies != PATH or not system.depends_only_on_iterate(metric):
             return np.empty(0)
         centres = np.array([minimum.point for minimum in self.minima])
         offsets = 1e-5 * (1 + abs(centres)) * np.random.default_rng(0).normal(size=centres.shape)
-        near, far = (evaluate([trial.metric], {system.iterate: centres + k * offsets})[0] for k in (1, 2))
+        near, far = (evaluate([metric], {system.iterate: centres + k * offsets})[0] for k in (1, 2))
         with np.errstate(all="ignore"):
             return np.round(np.log2(far / near).ravel(), 1)
 
@@ -61,7 +62,7 @@ class Destination:
             return f"some paths are heading for a minimum where {self.trial.name} is not 0"
         system, point = self.system, self.system.known_minimizer
         point = self.minima[0].point if self.minima else point
-        if point is None or not system.depends_only_on_iterate(self.trial.metric):
+        if point is None or not system.depends_only_on_iterate(self._metric):
             return None
         cause = bias(system, point, self._one_path, self._n)
         return cause and f"{cause}, so the curve levels off"
@@ -72,7 +73,7 @@ class Destination:
         Near a regular minimum that direction sets the rate, and it is a problem for the exact engine.
         """
         system, noise = self.system, self.system.experiment.noise
-        if not self.minima:
+        if not self.minima or system.horizon or system.noise.reshuffled:
             return None
         if self.trial.noisy:
             variance = (
@@ -86,7 +87,14 @@ class Destination:
                 return None
         loss = f"{min(minimum.curvature for minimum in self.minima)!r}*x^2/2"
         line = dataclasses.replace(
-            system.experiment, loss=loss, noise=noise, start=1, minimizer=0, data=None, initial={}
+            system.experiment,
+            loss=loss,
+            noise=noise,
+            start=1,
+            minimizer=0,
+            data=None,
+            initial={},
+            dimension=1,
         )
         try:
             small = System(line)
@@ -103,4 +111,5 @@ class Destination:
     def quadratic(self) -> bool:
         """Whether the metric goes as the linearised squared distance does."""
         near = self.system.steps_vanish or not self.trial.noisy  # else the paths never come near the minimum
+        near = near and not self.trial.inner
         return near and len(self._degrees) > 0 and bool(np.all(self._degrees == 2)) and not self.floor

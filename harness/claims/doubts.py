@@ -6,7 +6,15 @@ from harness.claims.settling import Settling
 from harness.claims.trial import Trial
 from harness.claims.windows import Windows, exponent
 from harness.model.asymptote import Asymptote
-from harness.stats.tails import spreads
+from harness.model.operations import Array
+from harness.stats.tails import carried_by_few, spreads
+
+FEW_PATHS = undecided("a few paths carry the mean, so the sample cannot be trusted", More.PATHS)
+SPARSE = undecided("too few of the n that the claim speaks of lie in the run's last nine octaves", More.STEPS)
+
+
+def few_carry(run: Run, rows: Array) -> bool:
+    return run.quantile is None and any(carried_by_few(row) for row in rows)
 
 
 def _half_degree(trial: Trial) -> float:
@@ -24,11 +32,11 @@ def may_flatten(
         return undecided(settling.destination.floor, More.STEPS)
     if (rate.power < 0 or falling) and step and (step.power, step.logs) < (-1, 0):
         return undecided("the steps fall faster than 1/n, so the curve flattens in the end", More.STEPS)
-    if run.sampled and spreads(*windows.ratios[1:]):
+    if run.sampled and spreads(*(Windows.last(run, name="metric") if run.quantile else windows).ratios[1:]):
         return undecided(
             "the paths are still spreading, so a slower part of the metric is emerging", More.STEPS
         )
-    if settling.slowest is not None and seen:
+    if settling.slowest is not None and seen and not trial.inner:
         allowed = settling.slowest * _half_degree(trial)
         error = 0 if run.sampled else 0.15 * allowed  # K then comes from one twin, which may oscillate
         if seen.high < -allowed - error - trial.settings.margin:
@@ -44,7 +52,7 @@ def may_steepen(trial: Trial, settling: Settling, rate: Asymptote) -> Finding | 
     step = trial.system.step_form
     if settling.slowest is None or not step or step.power != -1 or rate.power == 0:
         return None
-    if not trial.noisy or trial.system.noise.heavy:
+    if not trial.noisy or trial.system.noise.heavy or trial.inner:
         return None
     allowed = min(settling.slowest, 1) * _half_degree(trial)
     if -rate.power >= allowed - trial.settings.margin:

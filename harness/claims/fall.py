@@ -17,9 +17,9 @@ def fine_run(trial: Trial, settling: Settling) -> Work[Run]:
         scout = trial.run({}, grid(steps, 4))
         yield from scout.grow(trial.first_paths, steps)
         steps = int(min(steps, 2 * scout.n[min(Fall(scout, settling.floor).end, len(scout.n) - 1)]))
-    most = 4096 if trial.linear else 256 if trial.noisy else 1 << 16
+    most = 64 if trial.system.horizon else 4096 if trial.linear else 256 if trial.noisy else 1 << 16
     even = np.rint(np.linspace(1, steps, min(most, steps))).astype(np.int64)
-    return trial.run({}, np.union1d(even, grid(steps, 16, 128)))
+    return trial.run({}, np.union1d(even, grid(steps, 1) if trial.system.horizon else grid(steps, 16, 128)))
 
 
 class Fall:
@@ -28,7 +28,9 @@ class Fall:
     def __init__(self, run: Run, floor: float) -> None:
         mean, error = run.mean_and_error()
         end = max(np.flatnonzero(mean > floor), default=-1) + 1
-        wild = np.flatnonzero(run.sampled & (error * np.sqrt(run.paths / MOST_VARIANCE) > mean)[:end])
+        wild = np.flatnonzero(
+            (run.sampled and not run.quantile) & (error * np.sqrt(run.paths / MOST_VARIANCE) > mean)[:end]
+        )
         self.end, self.wild = int(wild[0] if len(wild) else end), bool(len(wild))
         self._n, self._mean, self._floor = run.n, mean[: self.end], floor
 

@@ -15,6 +15,7 @@ from harness.claims.trial import Trial
 from harness.engines.lowering import Tally
 from harness.model.asymptote import Asymptote
 from harness.model.graph import N, apply, param, where
+from harness.model.keys import read_number
 from harness.stats.limits import Estimate, share_limits, z_for
 from harness.stats.survival import LEAST_SURVIVORS, conditional_limit, survival_trend
 
@@ -28,7 +29,7 @@ class Hitting:
     metric: str
     level: str
     rate: str
-    expectation = False
+    kind, expectation, quantile = "hitting", False, None
 
     def judge(self, trial: Trial) -> Work[Result]:
         return (yield from _Judge(self, trial).judge())
@@ -41,7 +42,9 @@ class _Judge:
         self.claim, self.trial, self.settings = claim, trial, trial.settings
         self.rate = read_rate(trial, claim.rate)
         self.form = Asymptote.of(self.rate)
-        hit = where(trial.metric < param("level", trial.system.number("level", claim.level)), N, np.inf)
+        hit = where(
+            trial.metric < param("level", read_number("level", claim.level, trial.system.let)), N, np.inf
+        )
         self.watch = {"tau": Tally(np.inf, lambda first: apply("min", hit, first))}
         self.settling: Settling | None = None
         self.slope: Estimate | None = None
@@ -131,14 +134,15 @@ class _Judge:
     def _result(self, finding: Finding) -> Result:
         found, (start, end), slope, z = self.found, self.span, self.slope, self.settings.z_support
         share, limits = found.alive / found.paths, share_limits(found.alive, found.paths, 0.025)
-        with np.errstate(all="ignore"):
-            predicted = share[start] * np.exp(self.log_rate - self.log_rate[start])
+        predicted = share[start] * np.exp(self.log_rate - self.log_rate[start])
         return Result(
             verdict=finding.verdict,
             reason=finding.reason + "; raise --budget" * bool(finding.more),
             exponent=Exponent(slope.value, slope.low(z), slope.high(z)) if slope else None,
             predicted_exponent=None if self.form.geometric else self.form.power,
             n_range=(int(found.n[start]), int(found.n[end])),
+            label="share of paths that have not hit",
+            levels={"": found.levels()},
             curve=Curve.of(found.n, share, *limits, np.where(predicted <= 1, predicted, np.nan)),
             engine=self.trial.engine.name,
             paths=found.paths,

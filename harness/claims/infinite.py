@@ -8,6 +8,7 @@ from harness.claims.trial import Trial
 from harness.model import graph
 from harness.model.graph import N
 from harness.model.sequences import evaluate_at
+from harness.model.span import Span
 from harness.stats.tails import tail_index
 
 PATHS, STEPS = 1 << 16, 64
@@ -31,9 +32,9 @@ def _moment_needed(trial: Trial) -> float:
 def infinite_mean(trial: Trial, verdict: Verdict) -> Work[Result | None]:
     """A result with this verdict, if the mean is infinite."""
     tail = trial.system.noise.tail
-    if tail is None or (power := _moment_needed(trial)) < tail * (1 - 1e-9):
+    if tail is None or trial.quantile or (power := _moment_needed(trial)) < tail * (1 - 1e-9):
         return None
-    run = trial.run({}, grid(STEPS, 1))
+    run = trial.run({}, grid(STEPS, 1), Span())
     yield from run.grow(PATHS if trial.budget > 4 * PATHS * STEPS else trial.first_paths, STEPS)
     index = 0 if run.overflowed else tail_index(abs(run["metric"][-1]))
     reason = (

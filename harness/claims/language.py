@@ -7,29 +7,44 @@ from harness.claims.bound import Bound
 from harness.claims.hitting import Hitting
 from harness.claims.rate import Rate
 from harness.claims.recurrence import Recurrence
+from harness.claims.relation import Relation
+from harness.claims.same import Same
+from harness.claims.versus import Versus
 from harness.model import formula
 from harness.model.errors import InputError
 
-Claim = Rate | Bound | AlmostSure | Recurrence | Hitting
+Claim = Rate | Bound | AlmostSure | Recurrence | Hitting | Versus | Same | Relation
 FORMS = (
-    '"E[gap] = O(1/n)" (or Omega, Theta), "E[gap] <= 2/n", "grad_norm -> 0 a.s.", '
-    '"grad_sq <= 0.1 i.o." or "P(tau(grad_sq < 1) >= n) = O(1/n)"'
+    '"E[gap] = O(1/n)" (or Omega, Theta), "E[gap] <= 2/n", "Q[gap, 0.99] <= 9/n", "E[gap] < versus", '
+    '"grad_norm -> 0 a.s.", "grad_sq <= 0.1 i.o." or "P(tau(grad_sq < 1) >= n) = O(1/n)"'
 )
 ORDERS = {"O": "O", "omega": "Omega", "Omega": "Omega", "theta": "Theta", "Theta": "Theta"}
-_MEAN, _ORDER = r"E ?[\[(]([^=]+?)[\])]", rf"=? ?= ?({'|'.join(ORDERS)}) ?(\(.+\))"
+_STATISTIC, _ORDER = r"([EQ] ?(?:\[[^\]]+\]|\(.+?\)))", rf"=? ?= ?({'|'.join(ORDERS)}) ?(\(.+\))"
+LEAST_SHARE = 0.001
 
 
 def read_claim(text: object) -> Claim:
     if not isinstance(text, str):
-        raise InputError(f"'claim' is missing, or is not in quotes; write a claim such as {FORMS}")
+        raise InputError(f"the claim must be in quotes; write one such as {FORMS}")
     with formula.reading("claim", text):
         if len(text) > 2000:
             raise InputError("a claim may have 2,000 characters at most")
         text = formula.tidy(text)
-        if found := re.fullmatch(rf"{_MEAN} ?{_ORDER}", text):
-            return Rate(found[1].strip(), ORDERS[found[2]], _inside(found[3]))
-        if found := re.fullmatch(rf"{_MEAN} ?<= ?(.+)", text):
-            return Bound(found[1].strip(), found[2])
+        if found := re.fullmatch(rf"{_STATISTIC} ?{_ORDER}", text):
+            metric, quantile = _statistic(found[1])
+            return Rate(metric, ORDERS[found[2]], _inside(found[3]), quantile)
+        if found := re.fullmatch(rf"{_STATISTIC} ?([<>]) ?versus", text):
+            metric, quantile = _statistic(found[1])
+            return Versus(metric, found[2] == "<", quantile)
+        if re.fullmatch(rf"{_STATISTIC}.*\bversus\b.*", text):
+            raise InputError(
+                'a comparison is "E[m] < versus" or "E[m] > versus"; for equal paths, "x == versus"'
+            )
+        if found := re.fullmatch(rf"{_STATISTIC} ?<= ?(.+)", text):
+            metric, quantile = _statistic(found[1])
+            return Bound(metric, found[2], quantile)
+        if found := re.fullmatch(r"([^=<>]+?) ?=? ?= ?versus", text):
+            return Same(found[1])
         if found := re.fullmatch(r"(.+?) ?-> ?0,? ?(a\.? ?s\.?|almost surely)", text):
             return AlmostSure(found[1])
         if found := re.fullmatch(r"(.+?) ?<= ?(.+?),? (i\.? ?o\.?|infinitely often)", text):
@@ -38,7 +53,40 @@ def read_claim(text: object) -> Claim:
             r"P ?[\[(] ?tau ?\((.+?) ?< ?([^=]+)\) ?>=? ?[ntk] ?[\])] ?=? ?= ?O ?(\(.+\))", text
         ):
             return Hitting(found[1].strip(), found[2].strip(), _inside(found[3]))
+        if not re.search(r"\b([EQPO]|Omega|Theta) ?[\[(]", text):
+            for found in re.finditer(r"<=|==|>=", text):
+                left, right = text[: found.start()].strip(), text[found.end() :].strip()
+                if left.count("(") == left.count(")"):
+                    return (
+                        Relation(right, "<=", left) if found[0] == ">=" else Relation(left, found[0], right)
+                    )
         raise InputError(f"write it like {FORMS}")
+
+
+def read_measured(text: object) -> tuple[str, float | None] | None:
+    """The metric and its quantile, if the text is only those, as "gap" and "Q[gap, 0.9]" are."""
+    if not isinstance(text, str) or len(text) > 2000:
+        return None
+    text = outside = formula.tidy(text)
+    for _ in range(formula.MAX_NESTING):
+        outside = re.sub(r"[\[(][^\[\]()]*[\])]", "", outside)
+    if re.search(r"[=<>]", outside):
+        return None
+    with formula.reading("claim", text):
+        return _statistic(text) if re.fullmatch(_STATISTIC, text) else (text, None)
+
+
+def _statistic(text: str) -> tuple[str, float | None]:
+    inside = text[1:].strip()[1:-1].strip()
+    if text[0] == "E":
+        return inside, None
+    found = re.fullmatch(r"(.+), ?(\d*\.?\d+) ?(%?)", inside)
+    share = float(found[2]) / (100 if found[3] else 1) if found else 0
+    if not found or not LEAST_SHARE <= share <= 1 - LEAST_SHARE + 1e-12:
+        raise InputError(
+            f"write a quantile as Q[gap, 0.99], with a share from {LEAST_SHARE} to {1 - LEAST_SHARE}"
+        )
+    return found[1].strip(), share
 
 
 def _inside(bracketed: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness.claims.result import Verdict
-from harness.claims.runs import Run, Simulation, Work
+from harness.claims.runs import Run, Work
 from harness.claims.settings import LOOKS
 from harness.claims.trial import Trial
 
@@ -39,7 +39,7 @@ def look(
     for _ in range(LOOKS):
         yield from run.grow(*size)
         finding = find()
-        if not finding.more or not isinstance(run, Simulation):
+        if not finding.more or trial.linear:
             return finding
         larger = next_size(trial, run, More.PATHS if fixed_length else finding.more, share)
         if not larger:
@@ -50,12 +50,12 @@ def look(
 
 def next_size(trial: Trial, run: Run, more: More, share: float) -> tuple[int, int] | None:
     """Four times the steps or the paths, or as much as this share of the budget allows."""
-    if not isinstance(run, Simulation):
+    if trial.linear:
         return None
-    left = share * trial.budget - trial.spent + run.paths * run.steps
+    left = share * trial.budget - trial.spent + run.cost(run.paths, run.steps)
     if more is More.STEPS:
         for steps in (4 * run.steps, 2 * run.steps):
-            if steps <= run.checkpoints[-1] and run.paths * steps <= left:
+            if steps <= run.checkpoints[-1] and run.cost(run.paths, steps) <= left:
                 return run.paths, steps
-    paths = int(min(4 * run.paths, left // run.steps, run.most_paths(run.steps))) // 64 * 64
+    paths = int(min(4 * run.paths, left // run.cost(1, run.steps), run.most_paths(run.steps))) // 64 * 64
     return (paths, run.steps) if run.sampled and paths >= 1.4 * run.paths else None

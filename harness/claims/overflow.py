@@ -21,6 +21,8 @@ def overflow(trial: Trial, run: Run, if_divergent: Verdict) -> Finding:
             f"{who} overflowed or left the region where the formulas are defined by n = {count(n)}; "
             "a domain or smaller steps may help"
         )
+    if run.quantile and run.overflowed < min(1, 2 * (1 - run.quantile)) * run.paths:
+        return undecided(f"{who} overflowed by n = {count(n)}, and more may follow; take smaller steps")
     if not _steady(system, n):
         return undecided(
             f"{who} overflowed by n = {count(n)}, but later steps may be small enough for exact arithmetic "
@@ -40,7 +42,7 @@ def _partial(node: graph.Node) -> bool:
 def _steady(system: System, n: int) -> bool:
     """Whether the step stays as large, and the rule the same, as when the paths blew up."""
     schedule = system.schedule
-    if not schedule or system.steps_vanish:
+    if not schedule or system.steps_vanish or system.step_trends[0] is not schedule:
         return False
     if graph.N in graph.order([system.update["x"]], known={system.step}):
         return False

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from harness.claims.horizons import MOST_GAIN, Horizons, octave_gains
 from harness.claims.runs import Simulation, Work
 from harness.engines.jobs import Job
 from harness.model.operations import Array
-from harness.model.system import AVERAGE
 
-MOST_GAIN = 10  # in an octave: beyond it, rounding hides the twin
 FIRST_ID = 1 << 31  # the pilot's noise is not the run's
 
 
@@ -54,7 +53,7 @@ class Pilot:
         for name in self.system.positions:
             offsets[:, slots[name]] = self._apart[:, self._x] + fresh
         if not self.run.sampled:  # the twin keeps its momentum too, or an oscillation would lose its phase
-            for name in self.system.state.keys() - {AVERAGE}:
+            for name in ("x", *self.system.rule.state, *self.system.state.keys() & {"g_sq_sum"}):
                 offsets[0, slots[name]] = self._apart[0, slots[name]] + (
                     fresh[0] if name in self.system.positions else 0
                 )
@@ -63,8 +62,7 @@ class Pilot:
     def octave(self) -> Work[Array]:
         """Double n. Return the metric there."""
         run, start, before = self.run, self.n, self._state[self._x]
-        with np.errstate(all="ignore"):
-            nudges, sizes = self._nudges()
+        nudges, sizes = self._nudges()
         state = np.concatenate([self._state, *(self._state + nudges)], axis=1)
         ids = FIRST_ID + np.tile(np.arange(self._paths), 1 + self._twins)
         # One path may oscillate, so its twin's distance is taken at several times near the end.
@@ -74,19 +72,37 @@ class Pilot:
             done = yield run.engine, Job(run.program, run.seed, ids, state, self.n, stop, np.array([stop]))
             state, self.n = done.state, stop
             self._state, *twins = np.split(state, 1 + self._twins, axis=1)
-            with np.errstate(all="ignore"):
-                apart = np.array(twins) - self._state
-                distances.append(_length(apart[:, self._x]))
-        with np.errstate(all="ignore"):
-            distance = _length(np.stack(distances, axis=1)) / np.sqrt(len(distances))
-            self._apart = np.nan_to_num(apart / distance[:, None], posinf=0, neginf=0)
-            self._moved = float(_length(self._state[self._x] - before)[0])
-            gains = np.clip(np.nan_to_num(np.log(sizes / distance), nan=-MOST_GAIN), -MOST_GAIN, MOST_GAIN)
+            apart = np.array(twins) - self._state
+            distances.append(_length(apart[:, self._x]))
+        distance = _length(np.stack(distances, axis=1)) / np.sqrt(len(distances))
+        self._apart = np.nan_to_num(apart / distance[:, None], posinf=0, neginf=0)
+        self._moved = float(_length(self._state[self._x] - before)[0])
+        gains = np.clip(np.nan_to_num(np.log(sizes / distance), nan=-MOST_GAIN), -MOST_GAIN, MOST_GAIN)
         for record, gain in zip(
             (self.gains.small, self.gains.large), np.quantile(gains, 0.25, axis=1), strict=False
         ):
             record.append(float(gain))
         return done.records[0, 0, : self._paths]
+
+
+class HorizonPilot:
+    """The same where each horizon is a run of its own: twins go through the whole of each."""
+
+    def __init__(self, run: Horizons) -> None:
+        self.run, self.n, self.gains = run, 1, Gains()
+        self.state: dict[str, Array] = {}
+        self._totals = Gains()
+
+    def octave(self) -> Work[Array]:
+        run, self.n = self.run, max(2 * self.n, 1 << int(self.run.checkpoints[0] - 1).bit_length())
+        pilot = Pilot(Simulation(run.engine, run.programs(self.n), run.seed, run.checkpoints))
+        while pilot.n < self.n:
+            metric = yield from pilot.octave()
+        self.state = pilot.state
+        self._totals.small.append(sum(pilot.gains.small))
+        self._totals.large.append(sum(pilot.gains.large))
+        self.gains = Gains(octave_gains(self._totals.small), octave_gains(self._totals.large))
+        return metric
 
 
 def _length(vectors: Array) -> Array:

@@ -6,26 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.claims.control import Controlled
-from harness.claims.doubts import may_flatten, may_steepen
+from harness.claims.doubts import FEW_PATHS, SPARSE, few_carry, may_flatten, may_steepen
 from harness.claims.fall import Fall, fine_run
 from harness.claims.infinite import infinite_mean
 from harness.claims.looks import Finding, More, look, undecided
 from harness.claims.overflow import overflow
 from harness.claims.result import Result, Verdict, count
-from harness.claims.runs import Run, Simulation, Work, grid
+from harness.claims.runs import Run, Simulation, Work
 from harness.claims.settling import Settling, settle
-from harness.claims.trial import Trial, running_sum
-from harness.claims.windows import Windows, exponent
-from harness.model import graph
+from harness.claims.so_far import has_mean, is_plain, reconciled, terms_of
+from harness.claims.trial import Trial
+from harness.claims.windows import Windows, exponent, filled, last_edges
 from harness.model.asymptote import Asymptote
 from harness.model.errors import InputError
 from harness.model.formula import reading
 from harness.model.sequences import Sequence
 from harness.stats.limits import z_for
-from harness.stats.tails import carried_by_few, with_fitted_tails
+from harness.stats.tails import with_fitted_tails
 from harness.stats.trend import Trend
 
-FEW_PATHS = undecided("a few paths carry the mean, so the sample cannot be trusted", More.PATHS)
 VACUOUS = undecided("the check is vacuous: the metric is 0 from the start; start away from the minimiser")
 LOG_FACTOR = (
     "the curve and the rate part slowly, as by a log factor, which is at the edge of what a run can tell"
@@ -39,11 +38,27 @@ class Rate:
     metric: str
     order: str  # "O", "Omega" or "Theta"
     rate: str
-    expectation = True
+    quantile: float | None = None
+    kind, expectation = "rate", True
 
     def judge(self, trial: Trial, run: Run | None = None, share: float = 1) -> Work[Result]:
         """On this fresh run, if one is given, and within this share of the budget."""
-        return (yield from _Judge(self, trial).judge(run, share))
+        judge = _Judge(self, trial)
+        if not trial.system.inner:
+            return (yield from judge.judge(run, share))
+        own = yield from judge.judge(run, share / (8 if has_mean(trial) else 2))
+        if not has_mean(trial):  # best(m) is never above m
+            if not (is_plain(trial) and self.order == "O" and own.verdict is Verdict.INCONCLUSIVE):
+                return own
+            found = yield from self.judge(terms_of(trial), share=share)
+            return reconciled(own, found, found.verdict is Verdict.SUPPORTED)
+        if judge.form.power > -1:
+            return reconciled(own, (yield from self.judge(terms_of(trial), share=share)), is_plain(trial))
+        if own.verdict is not Verdict.SUPPORTED or self.order == "Omega":
+            return own
+        # No mean falls faster than 1/n, and for that its terms must.
+        found = yield from dataclasses.replace(self, order="O").judge(terms_of(trial), share=share)
+        return reconciled(own, found, is_plain(trial))
 
 
 def read_rate(trial: Trial, text: str) -> Sequence:
@@ -61,11 +76,14 @@ class _Judge:
 
     def __init__(self, claim: Rate, trial: Trial) -> None:
         self.claim, self.trial, self.margin = claim, trial, trial.settings.margin
+        if isinstance(trial.system.span.at, tuple):
+            raise InputError('a rate speaks of endless n, so at must be a formula in k, such as "2^k"')
         self.rate = read_rate(trial, claim.rate)
         self.form = Asymptote.of(self.rate)
         # The ways in which the curve could fall that would refute the claim.
         self.ways = {"O": [SLOWER], "Omega": [FASTER], "Theta": [SLOWER, FASTER]}[claim.order]
         self.windows: Windows | None = None
+        self.refuted_as = SLOWER
         self.if_infinite = Verdict.REFUTED if SLOWER in self.ways else Verdict.SUPPORTED
 
     def judge(self, run: Run | None, share: float) -> Work[Result]:
@@ -87,15 +105,16 @@ class _Judge:
         return self._result(self._cross_checked(finding))
 
     def _oscillates(self) -> bool:
-        return not self.run.overflowed and Windows.last(self.run).roughness.max() > ROUGH
+        return (
+            not self.run.overflowed
+            and filled(self.run, last_edges(self.run))
+            and Windows.last(self.run).roughness.max() > ROUGH
+        )
 
     def _new_run(self) -> Run:
         trial = self.trial
-        # Averaging over every step is nearly free, unless the metric needs a pass over the data or a call.
-        dear = graph.operations([trial.metric], graph.PATH) & {"mean_rows", "opaque"}
-        watch = {} if dear else running_sum(trial)
-        horizon = int(min(trial.horizon, 4 * self.rate.reach if trial.linear else np.inf))
-        return trial.run(watch, grid(horizon, 16 if dear or trial.linear or self.form.geometric else 4))
+        horizon = min(trial.horizon, 4 * self.rate.reach if trial.linear else np.inf)
+        return trial.long_run(int(horizon), dense=self.form.geometric)
 
     def _find(self) -> Finding:
         run, settling, self.windows = self.run, self.settling, None
@@ -103,23 +122,24 @@ class _Judge:
             return overflow(
                 self.trial, run, self.if_infinite if self.form.power < np.inf else Verdict.INCONCLUSIVE
             )
-        if run["metric"][-1].mean() < -max(settling.floor, 1e-9):
+        if run.values[-1].mean() < -max(settling.floor, 1e-9):
             raise InputError(f"a rate needs a metric that is not negative, and {self.trial.name} is")
         if settling.collapsed:
             return self._find_in_fall(Fall(run, settling.floor))
-        if run.steps < 512:
-            return undecided(str(settling.obstacle))
-        last_three_quarters = run.steps // 4 * np.arange(1, 5)
-        self.windows = windows = (
-            Windows.between(run, last_three_quarters, self.rate)
-            if self.form.geometric
-            else Windows.last(run, self.rate)
-        )
+        edges = run.steps // 4 * np.arange(1, 5) if self.form.geometric else last_edges(run)
+        if run.steps < 512 or not filled(run, edges):
+            return undecided(settling.obstacle) if settling.obstacle else SPARSE
+        self.windows = windows = Windows.between(run, edges, self.rate)
         if settling.obstacle:
             return undecided(settling.obstacle)
-        if self.trial.system.noise.tail and (fitted := with_fitted_tails(windows.ratios)) is not None:
+        if isinstance(run, Simulation) and run.values[-1].mean() < run.floor():
+            return undecided(
+                f"the metric is at its rounding floor by n = {count(run.steps)}; put the minimiser at 0"
+            )
+        heavy = self.trial.system.noise.tail and not run.quantile
+        if heavy and (fitted := with_fitted_tails(windows.ratios)) is not None:
             windows = dataclasses.replace(windows, ratios=fitted)
-        elif any(carried_by_few(row) for row in windows.ratios):
+        elif few_carry(run, windows.ratios):
             return FEW_PATHS
         flattens = may_flatten(self.trial, run, windows, settling, self.form)
         return self._find_in(
@@ -133,8 +153,8 @@ class _Judge:
             return undecided(self.settling.obstacle)
         if n := fall.vanishes_at():
             verdict = Verdict.REFUTED if FASTER in self.ways else Verdict.SUPPORTED
-            return Finding(verdict, f"E[{self.trial.name}] is 0 from n = {count(n)} on")
-        if (edges := fall.edges()) is None:
+            return Finding(verdict, f"{self.trial.label} is 0 from n = {count(n)} on")
+        if (edges := fall.edges()) is None or not filled(self.run, edges):
             too_soon = undecided("the metric reaches its rounding floor too soon; put the minimiser at 0")
             return undecided(FEW_PATHS.reason) if fall.wild else too_soon
         self.windows = Windows.between(self.run, edges, self.rate)
@@ -146,18 +166,19 @@ class _Judge:
         return {way: trend if way == SLOWER else -trend for way in self.ways}
 
     def _find_in(self, windows: Windows, flattens: Finding | None) -> Finding:
-        """A decided finding's reason is only the way, if any: `_result` makes a sentence of it."""
+        """A decided finding has no reason yet: `_result` makes its sentence."""
         margin, settings, trends = self.margin, self.trial.settings, self._trends(windows)
         z, support = z_for(settings.refuting_level(len(trends))), settings.z_support
         for way, trend in trends.items():
             if trend.rises(margin, z) and not (flattens and way == FASTER):
-                return Finding(Verdict.REFUTED, way)
+                self.refuted_as = way
+                return Finding(Verdict.REFUTED, "")
         if doubt := flattens or (FASTER in trends and may_steepen(self.trial, self.settling, self.form)):
             slower = trends.get(SLOWER)  # more paths may still refute it, which needs no longer run
             near = slower and self.run.sampled and min(slower.slope.value, slower.limit.value) > 2 * margin
             return undecided(doubt.reason, More.PATHS if near else doubt.more)
         creeping = not self.form.geometric and any(trend.creeps(margin, support) for trend in trends.values())
-        if all(trend.stays_bounded(margin, support) for trend in trends.values()):
+        if all(trend.stays_bounded(margin, support, self.settling.collapsed) for trend in trends.values()):
             return undecided(LOG_FACTOR, More.STEPS) if creeping else Finding(Verdict.SUPPORTED, "")
         changing = any(trend.bends(margin) and trend.shortfall(margin, z) > 8 for trend in trends.values())
         more = More.STEPS if changing or not self.run.sampled else More.PATHS
@@ -182,7 +203,7 @@ class _Judge:
         if finding.verdict is Verdict.SUPPORTED:
             objects = any(trend.rises(margin, 4) or trend.creeps(margin, 4) for trend in trends.values())
         else:
-            objects = trends[finding.reason].ends_bounded(margin / 2, 4)
+            objects = trends[self.refuted_as].ends_bounded(margin / 2, 4)
         if not objects:
             return finding
         seen = exponent(line, self.trial.settings)
@@ -198,17 +219,18 @@ class _Judge:
             return run.result(finding.verdict, reason, 1)
         seen = None if self.settling.collapsed else exponent(run, self.trial.settings)
         if seen and seen.estimate > -10:
-            measured = f"E[{self.trial.name}] goes as n^{seen.estimate:.2f}"
+            measured = f"{self.trial.label} goes as n^{seen.estimate:.2f}"
         else:
-            ends = run["metric"][np.searchsorted(run.n, [windows.since, windows.until])].mean(1)
+            ends = run.values[
+                np.searchsorted(run.n, [windows.since, windows.until]).clip(0, len(run.n) - 1)
+            ].mean(1)
             fall = np.diff(np.log(np.maximum(ends, 1e-300)))[0] / (windows.until - windows.since)
-            measured = f"E[{self.trial.name}] changes by a factor of {np.exp(fall):.5g} a step"
+            measured = f"{self.trial.label} changes by a factor of {np.exp(fall):.5g} a step"
         if finding.verdict is Verdict.SUPPORTED:
             reason = f"{measured}, which agrees with {self.claim.order}({self.claim.rate})"
         elif finding.verdict is Verdict.REFUTED:
-            reason = f"{measured}, and so falls {reason} than {self.claim.rate}"
-        with np.errstate(all="ignore"):
-            predicted = np.exp(self.rate.log(run.n) + np.log(windows.ratios[2].mean()) + windows.shifts[2])
+            reason = f"{measured}, and so falls {self.refuted_as} than {self.claim.rate}"
+        predicted = np.exp(self.rate.log(run.n) + np.log(windows.ratios[2].mean()) + windows.shifts[2])
         return run.result(
             finding.verdict,
             reason,

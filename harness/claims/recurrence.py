@@ -13,6 +13,7 @@ from harness.claims.settling import Settling, settle
 from harness.claims.trial import SHORTEST, Trial
 from harness.engines.lowering import Tally
 from harness.model.graph import apply, param, where
+from harness.model.keys import read_number
 from harness.stats.limits import Estimate, z_for
 
 
@@ -20,10 +21,10 @@ from harness.stats.limits import Estimate, z_for
 class Recurrence:
     metric: str
     level: str
-    expectation = False
+    kind, expectation, quantile = "recurrence", False, None
 
     def judge(self, trial: Trial) -> Work[Result]:
-        level, metric = trial.system.number("level", self.level), trial.metric
+        level, metric = read_number("level", self.level, trial.system.let), trial.metric
         visits = Tally(0, lambda total: total + where(metric <= param("level", level), 1, 0))
         run = trial.run({"visits": visits, "min": Tally(np.inf, lambda least: apply("min", metric, least))})
         settling = yield from settle(trial, run)

@@ -1,49 +1,57 @@
 """The command, or the claim file, that repeats a check."""
 
+import json
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tomli_w
 
+from harness.claims.result import Result
 from harness.claims.settings import Settings
 
-TABLES = ("data", "initial", "rule")  # keys that only a file can hold
+LONGEST = 4000  # characters of a command
+DEFAULTS = {"iterate": "last"}
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key} = {_quoted(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, separators=(",", ":")) if isinstance(value, list) else str(value)
+
+
+def _quoted(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else _word(value)
 
 
 def flags(keys: Mapping[str, Any]) -> list[str]:
     words = []
     for key, value in keys.items():
-        if key == "let":
-            words += [word for name, item in value.items() for word in ("--let", f"{name}={item}")]
-        else:
-            words += [
-                f"--{key}",
-                ",".join(f"{v!r}".removesuffix(".0") for v in value)
-                if isinstance(value, list)
-                else str(value),
-            ]
+        flag = f"--{key.replace('_', '-')}"
+        if isinstance(value, Mapping) and key != "rule":
+            words += [word for name, item in value.items() for word in (flag, f"{name}={_word(item)}")]
+        elif value != DEFAULTS.get(key):
+            words += [flag, _word(value)]
     return words
 
 
-def command(words: Sequence[str], settings: Settings, engine: str) -> str:
-    """With the seed, the engine, and the settings that differ from the defaults."""
+def command(words: Sequence[str], settings: Settings, engine: str | None) -> str | None:
+    """With the seed, the engine, and the settings that are not the defaults. None if flags cannot say it."""
     defaults = Settings()
     changed = {
         name: getattr(settings, name)
         for name in ("alpha", "margin", "budget")
         if getattr(settings, name) != getattr(defaults, name)
     }
-    return shlex.join(["ratecheck", *words, *flags({**changed, "engine": engine, "seed": settings.seed})])
+    words = ["ratecheck", *words, *flags({**changed, "engine": engine, "seed": settings.seed})]
+    line = shlex.join([*words, *["--precise"] * settings.precise])
+    return None if "<Python " in line or len(line) > LONGEST else line
 
 
-def words_for(verb: str, claim: str, keys: Mapping[str, Any]) -> list[str] | None:
-    """The arguments that state this experiment, if flags can."""
-    if any(key in keys for key in TABLES) or any(str(value).startswith("<Python") for value in keys.values()):
+def claim_file(result: Result) -> str | None:
+    """The result's claim and experiment, with each list on one line."""
+    keys = {"claim": result.claim, **result.experiment}
+    if "<Python " in str(keys):
         return None
-    defaults = {"iterate": "last", "method": "sgd", "noise": "gaussian(1)"}
-    return [verb, claim, *flags({key: value for key, value in keys.items() if value != defaults.get(key)})]
-
-
-def claim_file(claim: str, keys: Mapping[str, Any]) -> str:
-    return tomli_w.dumps({"claim": claim, **keys})
+    text = tomli_w.dumps({key: value for key, value in keys.items() if value != DEFAULTS.get(key)}, indent=0)
+    return text.replace("[\n", "[").replace(",\n]", "]").replace(",\n", ", ")

@@ -1,6 +1,7 @@
-"""What a check returns. The terminal, the JSON file and pytest all read this."""
+"""What a check returns. The terminal, the JSON file, the report and pytest all read this."""
 
 import enum
+import importlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +27,7 @@ class Exponent:
 
 @dataclass(frozen=True, repr=False)
 class Curve:
-    """The mean at each n, its pointwise 95% interval, and what the claim predicts there."""
+    """The mean (or the quantile) at each n, its pointwise 95% interval, and what the claim predicts there."""
 
     n: list[int] = field(default_factory=list)
     mean: list[float] = field(default_factory=list)
@@ -47,28 +48,100 @@ class Curve:
         return f"Curve({len(self.n)} points)"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
+class Level:
+    """The curve over the nine octaves up to n, as a baseline needs it: with one standard error for each."""
+
+    n: int
+    log_mean: float
+    log_mean_error: float
+    slope: float | None
+    slope_error: float | None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One point of a sweep. An exponent is None where the curve is no power."""
+
+    values: dict[str, float]
+    verdict: Verdict | None
+    measured: float | None
+    claimed: float | None
+
+
+@dataclass(frozen=True)
+class Situation:
+    """One part of an audit."""
+
+    name: str
+    verdict: Verdict
+    reason: str
+    code: str | None = None  # lines that reproduce a departure
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
+    """docs/results.md describes each field."""
+
     id: str = "claim"
+    kind: str = "measure"
     claim: str = ""
-    verdict: Verdict | None  # None from `run`, which only measures
+    verdict: Verdict | None  # None where there is no claim
     reason: str
     exponent: Exponent | None = None
     predicted_exponent: float | None = None
     closeness: float | None = None  # the largest measured value over its limit, where the claim sets one
-    n_range: tuple[int, int]  # what the verdict rests on
-    curve: Curve
+    n_range: tuple[int, int] = (1, 1)  # what the verdict rests on
+    label: str = ""  # of the curve
+    variable: str = "n"
+    curve: Curve = field(default_factory=Curve)
+    others: dict[str, Curve] = field(default_factory=dict)
+    levels: dict[str, list[Level]] = field(default_factory=dict)  # for each instance
     seed: int = 0
     engine: str
-    paths: int
-    steps: int
+    paths: int = 1
+    steps: int = 1
     overflowed: int = 0  # paths
     experiment: dict[str, Any] = field(default_factory=dict)  # the keys as read, with the defaults
     replay: str | None = None
-    # For a theorem's form: its name, the verdict that it should get, and how many instances were checked.
+    theory: list[str] = field(default_factory=list)
+    suggestion: str | None = None
+    # Of a search or a theorem's form, whose other fields are those of its worst instance.
+    instances: int = 1
+    undecided: int = 0
+    counterexample: dict[str, Any] | None = None
+    claim_file: str | None = None
+    # Of a theorem's form.
     form: str | None = None
     expected: Verdict | None = None
-    instances: int = 1
+    statement: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    cells: list[Cell] = field(default_factory=list)
+    situations: list[Situation] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<{self.verdict or 'measured'}: {self.claim or self.label}; {self.reason}>"
+
+    def _repr_html_(self) -> str:
+        """For notebooks. By name, since nothing else in this layer may need the report."""
+        return importlib.import_module("harness.report.page").fragment(self)
+
+    @property
+    def key(self) -> str:
+        """What a baseline matches it by."""
+        return f"{self.id} ({self.form})" if self.form else self.id
+
+    @property
+    def as_expected(self) -> bool:
+        return self.verdict in (self.expected or Verdict.SUPPORTED, None)
+
+    @property
+    def nearness(self) -> float:
+        """How near it comes to failing, for ranking the instances of one claim. Over 0, it looks false."""
+        if self.exponent and self.predicted_exponent is not None:
+            excess = self.exponent.estimate - self.predicted_exponent
+            return abs(excess) if "Theta(" in self.claim else -excess if "Omega(" in self.claim else excess
+        return float(np.log(self.closeness)) if self.closeness else -10.0
 
 
 def count(n: float) -> str:

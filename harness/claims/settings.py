@@ -1,5 +1,6 @@
 """How a check is run and how sure it must be."""
 
+import dataclasses
 import numbers
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -29,7 +30,10 @@ class Settings:
     alpha: float = ALPHA  # the chance of refuting a true claim
     margin: float = 0.05  # smaller differences in an exponent are not judged
     budget: float | None = None  # path-steps
+    precise: bool = False  # take the paths that a comparison with a baseline needs
+    compare_at: int | None = None  # the n that the baseline reached
     simulate: bool = False  # "auto" then never takes the exact engine
+    effort: float = 1  # the part of the engine's budget that a check gets, where none is set
 
     def __post_init__(self) -> None:
         if self.engine not in NAMES:
@@ -40,6 +44,14 @@ class Settings:
             if not optional and not (isinstance(value, kind) and low <= value <= high):
                 whole = " whole" * (kind is numbers.Integral)
                 raise InputError(f"{name} must be a{whole} number from {low:g} to {high:.3g}")
+
+    def lighter(self, effort: float) -> "Settings":
+        """For one of many instances."""
+        budget = self.budget and max(effort * self.budget, RANGES["budget"][1])
+        return dataclasses.replace(self, budget=budget, effort=effort * self.effort, precise=False)
+
+    def shared_by(self, checks: int) -> "Settings":
+        return dataclasses.replace(self, alpha=max(self.alpha / checks, RANGES["alpha"][1]))
 
     def refuting_level(self, tests: int = 1) -> float:
         """The error allowed to each of this many tests in one look."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.claims.destination import Destination
-from harness.claims.pilot import MOST_GAIN, Gains, Pilot
+from harness.claims.horizons import MOST_GAIN, Horizons
+from harness.claims.pilot import Gains, HorizonPilot, Pilot
 from harness.claims.result import count
 from harness.claims.runs import Recursion, Run, Simulation, Work
 from harness.claims.trial import SHORTEST, Trial
-from harness.model.asymptote import settles_at
+from harness.model.asymptote import Asymptote, settles_at
 from harness.model.operations import Array
 from harness.model.rounding import rounding_floor
 from harness.model.sequences import Sequence, evaluate_at
@@ -46,9 +47,16 @@ def settle(trial: Trial, run: Run, rate: Sequence | None = None) -> Work[Settlin
         run.compute(horizon)
         return _exact(run, gate)
     assert isinstance(run, Simulation)
+    if trial.system.growing:  # each horizon is another problem, so there is no transient to outlast
+        short = (
+            f"in T dimensions this run reaches only T = {horizon}; raise --budget"
+            if horizon < SHORTEST
+            else None
+        )
+        return Settling(min(horizon, SHORTEST), short)
     # A path without noise is cheap, so it goes far at once.
     least = SHORTEST if trial.noisy else max(SHORTEST, min(horizon // 8, 1 << 20))
-    pilot, quiet, before = Pilot(run), 0, 0.0
+    pilot, quiet, before = HorizonPilot(run) if isinstance(run, Horizons) else Pilot(run), 0, 0.0
     while True:
         metric = abs((yield from pilot.octave()))
         n, state = pilot.n, pilot.state
@@ -108,13 +116,15 @@ def _exact_gains(run: Recursion) -> Gains:
 class _Gate:
     def __init__(self, trial: Trial, rate: Sequence | None) -> None:
         self.trial, system, tolerance = trial, trial.system, trial.settings.margin / 2
-        self.summable = bool(system.step_form and system.step_form.summable())
+        # Steps c/T have a bounded sum, where steps c/n do not.
+        form, self.spread_out = system.step_form, system.schedule not in (None, *system.step_trends)
+        self.summable = bool(form and (form.summable() or (self.spread_out and form == Asymptote(-1))))
         # What must have settled, each with the horizon that this takes.
         self.waits = {
-            name: 64 * settles_at(sequence, tolerance)
-            for name, sequence in (("the step size", system.schedule), ("the claimed rate", rate))
-            if sequence
+            name: 64 * max((settles_at(sequence, tolerance) for sequence in sequences if sequence), default=1)
+            for name, sequences in (("the step size", system.step_trends), ("the claimed rate", [rate]))
         }
+        self.waits["the error within an epoch"] = 512 * system.epochs[0]
         if system.momentum:
             n = 2.0 ** np.arange(min(40, np.log2(system.momentum.reach)))
             forgets = n * (1 - system.momentum(n)) >= 4
@@ -146,10 +156,10 @@ class _Gate:
                     None,
                 )
         small, large = (
-            np.reshape(record[-9:] or [0] * 9, (3, 3)).sum(1) for record in (gains.small, gains.large)
+            np.reshape(([0] * 9 + record)[-9:], (3, 3)).sum(1) for record in (gains.small, gains.large)
         )
         first, second, third = small
-        if self.summable:
+        if self.summable and not (self.spread_out and abs(third) >= 0.05):
             moving = (
                 "the steps have a finite sum, so the run stops short of the minimiser, but it still moves"
             )

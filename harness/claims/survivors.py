@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.claims.levels import from_octaves
+from harness.claims.result import Level
 from harness.claims.runs import Work, grid
 from harness.claims.trial import SHORTEST, Trial
 from harness.engines.jobs import Job
 from harness.engines.lowering import Program
 from harness.model.operations import Array
+from harness.stats.survival import LEAST_SURVIVORS
 
 FEW = 200  # once no more are left, the run goes on for another four octaves
 
@@ -25,6 +28,12 @@ class Survivors:
         """The path-steps up to the shortest useful horizon, which is well past the median hit."""
         horizon = max(SHORTEST, 16 * self.n[self.alive > self.paths / 2][-1])
         return float(self.alive[:-1] @ np.diff(np.minimum(self.n, horizon))) + 8 * self.paths
+
+    def levels(self) -> list[Level]:
+        """At powers of two. Paths that outlive the same number of them are all alike."""
+        kept = (self.n & (self.n - 1) == 0) & (self.alive >= min(LEAST_SURVIVORS, self.paths))
+        kinds = np.triu(np.ones((kept.sum(), kept.sum() + 1)), 1)
+        return from_octaves(kinds, self.n[kept].tolist(), -np.diff([self.paths, *self.alive[kept], 0]))
 
 
 def count_survivors(trial: Trial, program: Program, paths: int) -> Work[Survivors]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-import hypothesis
 import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from harness.claims import replay
-from harness.claims.decide import Check, Progress, decide
+from harness.claims.decide import Check, Progress, decide_all
+from harness.claims.drawing import examples
 from harness.claims.result import Result, Verdict
 from harness.claims.settings import Settings
 from harness.model.assumptions import Assumption, failed
@@ -42,8 +42,7 @@ class ForAll:
     expected: ClassVar[Verdict] = Verdict.SUPPORTED
 
     def draw(self, seed: int) -> list[Case]:
-        seeds = np.random.SeedSequence(seed).generate_state(self.instances).tolist()
-        return [_example(self.strategies[i % len(self.strategies)], s) for i, s in enumerate(seeds)]
+        return examples(list(self.strategies), seed, self.instances)
 
 
 @dataclass(frozen=True)
@@ -73,9 +72,11 @@ class Theorem:
     id: str
     source: str
     statement: str
+    method: Assumption | None = None  # the update that it is about; with one, `check` says what it covers
     assumes: Sequence[Assumption]
     printed: Form
     corrected: Form | None = None
+    basis: str = "only checked"  # what else the corrected form rests on
     tight: Tight
     false_variant: Counterexample
 
@@ -88,62 +89,41 @@ class Theorem:
     ) -> Result:
         """Check a form. The result is that of its worst instance."""
         settings, form = settings or Settings(), self.forms[name]
-        seed = int(
-            np.random.SeedSequence([settings.seed, zlib.crc32(f"{self.id} {name}".encode())]).generate_state(
-                1
-            )[0]
-        )
-        cases, checks = form.draw(seed), []
+        entropy = [settings.seed, zlib.crc32(f"{self.id} {name}".encode())]
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        cases, drawn, checks = form.draw(seed), isinstance(form, ForAll), []
+        own = settings.shared_by(SUITE * len(cases))
+        own = dataclasses.replace(own, simulate=True, precise=settings.precise and not drawn)
+        assumes = [*filter(None, [self.method if drawn else None]), *self.assumes, *form.assumes]
         for i, case in enumerate(cases):
-            own = dataclasses.replace(
-                settings, seed=seed + i, alpha=max(settings.alpha / SUITE / len(cases), 1e-12), simulate=True
-            )
-            checks.append(Check.of(case.claim, case.experiment, own))
-            if unmet := failed([*self.assumes, *form.assumes, *case.assumes], checks[-1].trial.system):
-                raise InputError(f"an instance of {self.id} ({name}) does not meet: {'; '.join(unmet)}")
-        results = [result for _, result in sorted(decide(checks, progress), key=lambda done: done[0])]
+            checks.append(Check(case.claim, case.experiment, dataclasses.replace(own, seed=seed + i)))
+            for trial in checks[-1].trials[:1]:
+                if unmet := failed([*assumes, *case.assumes], trial.system):
+                    raise InputError(f"an instance of {self.id} ({name}) does not meet: {'; '.join(unmet)}")
+        results = decide_all(checks, progress)
         worst = max(results, key=lambda result: _badness(result, form.expected))
         agreed = sum(result.verdict is form.expected for result in results)
-        count = f"{agreed} of {len(results)} instances are {form.expected}; in the worst, " * (
-            len(results) > 1
-        )
+        count = f"{agreed} of {len(results)} instances are {form.expected}; in the worst, "
+        # Only the same seed draws the same instances again.
+        prefix = f"seed {settings.seed}, " * drawn
         return dataclasses.replace(
             worst,
             id=self.id,
             form=name,
             expected=form.expected,
+            statement=[self.source, self.statement, form.says],
+            assumptions=[assumption.name for assumption in assumes],
             instances=len(results),
-            reason=count + worst.reason,
+            undecided=sum(result.verdict is Verdict.INCONCLUSIVE for result in results),
+            levels={f"{prefix}instance {i}": r.levels.get("", []) for i, r in enumerate(results, 1)},
+            claim_file=replay.claim_file(worst) if worst.verdict is Verdict.REFUTED else None,
+            reason=count * (len(results) > 1) + worst.reason,
             seed=settings.seed,
-            replay=replay.command(["theorems", self.id, "--form", name], settings, worst.engine),
+            replay=replay.command(["theorems", self.id, "--form", name], settings, settings.engine),
         )
 
 
 def _badness(result: Result, expected: Verdict) -> tuple[bool, bool, float]:
     """A wrong verdict is worse than none; among the rest, the one nearest to the claim's limit."""
-    nearness = result.closeness or 0
-    if result.exponent and result.predicted_exponent is not None:
-        nearness = result.exponent.estimate - result.predicted_exponent + 10
     wrong = result.verdict is not expected
-    return wrong and result.verdict is not Verdict.INCONCLUSIVE, wrong, nearness
-
-
-def _example(strategy: SearchStrategy[Case], seed: int) -> Case:
-    """One draw. Within a run Hypothesis varies its earlier examples, so separate runs differ more."""
-    drawn = []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        hypothesis.settings.get_profile("default"),
-        max_examples=2,  # the first is always the simplest
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(strategy)
-    def collect(case: Case) -> None:
-        drawn.append(case)
-
-    collect()
-    return drawn[-1]
+    return wrong and result.verdict is not Verdict.INCONCLUSIVE, wrong, result.nearness

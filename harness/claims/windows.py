@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.claims.result import Exponent
-from harness.claims.runs import Run, Simulation
+from harness.claims.runs import Run
 from harness.claims.settings import Settings
 from harness.model.operations import Array
 from harness.model.sequences import Sequence
@@ -24,24 +24,32 @@ class Windows:
     bias: Array | float = 0  # any other error of each log level that is not from sampling
 
     @classmethod
-    def between(cls, run: Run, edges: Array, rate: Sequence | None) -> "Windows":
-        """Window j has the checkpoints in (edges[j], edges[j + 1]]. With no rate, it averages the metric."""
-        n = run.n
-        which = [np.flatnonzero((n > edges[j]) & (n <= edges[j + 1])) for j in range(3)]
-        summed = isinstance(run, Simulation) and "sum" in run.program.outputs
-        values = run["sum" if summed else "metric"]
+    def between(cls, run: Run, edges: Array, rate: Sequence | None, name: str | None = None) -> "Windows":
+        """Window j has the checkpoints in (edges[j], edges[j + 1]]. With no rate, it averages the metric.
+
+        With a name, it is of that output as it is, and not of what the claim is about.
+        """
+        n, which, summed = run.n, _members(run, edges), run.summed and not name
+        values = run[name] if name else run["sum"] if summed else run.values
         rows = []
         for k in which:
             # A sum covers the steps n[k - 1]..n[k] - 1, and is set against the rate's sum over them.
             length = n[k] - n[k - 1] if summed else np.ones(len(k))
             at = n[k, None] - summed * np.ceil(length[:, None] * (np.arange(16) + 0.5) / 16)
             logs = np.logaddexp.reduce(rate.log(at), axis=1) - np.log(16) if rate else np.zeros(len(k))
-            part = np.maximum(values[k], 1e-300)
-            means = part.mean(1)
+            part = (
+                np.where(values[k] == 0, 1e-300, values[k]) if run.quantile else np.maximum(values[k], 1e-300)
+            )
+            means = np.maximum(part.mean(1), 1e-300)
             level = np.log(means / length) - logs
             weights = np.exp(level - level.max())
             ratio = np.einsum("k,kp->p", weights / len(k), part / means[:, None])
-            rough = not (summed or run.sampled) and len(k) > 8 and np.any(np.diff(n[k]) > 1)
+            rough = (
+                not summed
+                and (not run.sampled or (run.wavy and run.span.at is None))
+                and len(k) > 8
+                and np.any(np.diff(n[k]) > 1)
+            )
             # Third differences have 20 times the variance of independent errors, and none of a smooth curve.
             roughness = (
                 np.sqrt(np.mean(np.diff(weights, 3) ** 2) / 20 / len(k)) / weights.mean()
@@ -52,9 +60,8 @@ class Windows:
         return cls(int(edges[0]), int(edges[3]), *map(np.array, zip(*rows, strict=True)))
 
     @classmethod
-    def last(cls, run: Run, rate: Sequence | None = None) -> "Windows":
-        """The run's last nine octaves."""
-        return cls.between(run, run.steps // 8 ** np.arange(3, -1, -1), rate)
+    def last(cls, run: Run, rate: Sequence | None = None, name: str | None = None) -> "Windows":
+        return cls.between(run, last_edges(run), rate, name)
 
     def trend(self, margin: float, geometric: bool = False) -> Trend:
         """Against log n or, for a geometric rate, against the rate's own logarithm."""
@@ -62,6 +69,20 @@ class Windows:
         return Trend.of_means(self.ratios, clock, margin, self.shifts).widened(
             self.roughness + self.bias, clock, margin
         )
+
+
+def last_edges(run: Run) -> Array:
+    """The run's last nine octaves."""
+    return run.steps // 8 ** np.arange(3, -1, -1)
+
+
+def _members(run: Run, edges: Array) -> list[Array]:
+    named = run.span.named(run.n)
+    return [np.flatnonzero(named & (run.n > edges[j]) & (run.n <= edges[j + 1])) for j in range(3)]
+
+
+def filled(run: Run, edges: Array) -> bool:
+    return all(map(len, _members(run, edges)))
 
 
 def _wavers(values: Array) -> bool:
@@ -73,7 +94,8 @@ def exponent(run: Run, settings: Settings) -> Exponent | None:
     if (
         run.steps < 1024
         or run.overflowed
-        or not np.all(run["metric"][run.n > run.steps // 512].mean(1) > 1e-280)
+        or not filled(run, last_edges(run))
+        or not np.all(run.values[run.n > run.steps // 512].mean(1) > 1e-280)
     ):
         return None
     trend = Windows.last(run).trend(settings.margin)

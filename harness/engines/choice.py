@@ -41,22 +41,31 @@ def _threads(count: int) -> Executor:
 
 
 def simulator(
-    name: str, kernel: Kernel, threads: int | None = None, executor: Executor | None = None
+    name: str,
+    kernel: Kernel,
+    threads: int | None = None,
+    executor: Executor | None = None,
+    once: bool = False,
 ) -> Engine:
-    """The engine of this name, or for "auto" the fastest that can simulate the kernel."""
+    """The engine of this name, or for "auto" the fastest that can simulate the kernel.
+
+    With `once`, each run has a kernel of its own, so compiling does not pay.
+    """
     if name == "auto":
-        name = "gpu" if has_gpu() and not executor else "cpu"
-        too_long = kernel.length > PREFER_TORCH[name] and importlib.util.find_spec("torch")
-        name = "torch" if kernel.opaque or too_long or kernel.length > LONGEST else name
+        name = "gpu" if has_gpu() and not executor and not once else "cpu"
+        too_long = kernel.length > PREFER_TORCH[name] and not once and importlib.util.find_spec("torch")
+        name = "torch" if kernel.opaque or too_long else name
     if name == "torch":
-        return _torch("cuda" if has_gpu() and not executor else "cpu", executor)
+        return _whole("cuda" if has_gpu() and not executor else "cpu", executor)
     if kernel.opaque:
         raise InputError(f"the {name} engine needs a formula as the loss; use the torch engine")
-    if kernel.length > LONGEST:
-        raise InputError(
-            f"this experiment is too large for the {name} engine's kernels; use the torch engine"
+    if name == "cpu":
+        return (
+            _whole(None, executor) if once or kernel.length > LONGEST else _cpu(threads or cores(), executor)
         )
-    return _gpu(executor) if name == "gpu" else _cpu(threads or cores(), executor)
+    if kernel.length > LONGEST:
+        raise InputError("this experiment is too large for the gpu engine's kernels; use the torch engine")
+    return _gpu(executor)
 
 
 @functools.cache
@@ -107,10 +116,11 @@ def _gpu_on(executor: Executor | None) -> Engine:
 
 
 @functools.cache
-def _torch(device: str, executor: Executor | None) -> Engine:
-    from harness.engines import tensors
+def _whole(device: str | None, executor: Executor | None) -> Engine:
+    """On whole arrays: torch's on this device, or with none NumPy's."""
+    from harness.engines import whole
 
-    values, work = (1 << 19, 2e9) if device == "cpu" else (1 << 27, 1e11)
+    values, work = (1 << 27, 1e11) if device == "cuda" else (1 << 19, 2e9)
 
     def piece(job: Job) -> int:
         # The same with and without a cluster: the last bits of a matrix product depend on its shape.
@@ -122,5 +132,9 @@ def _torch(device: str, executor: Executor | None) -> Engine:
         cost = kernel.cost * (20 + job.program.system.noise.batch if kernel.opaque else 1)
         return min(work / (cost * paths), 1e4 / kernel.operations)
 
-    run = functools.partial(tensors.run, device)
-    return Engine("torch", run, executor, piece, span, paths=512, budget=2**26, memory=2**30, together=1)
+    name, run = "cpu", whole.run
+    if device:
+        from harness.engines import tensors
+
+        name, run = "torch", functools.partial(tensors.run, device)
+    return Engine(name, run, executor, piece, span, paths=512, budget=2**26, memory=2**30, together=1)

@@ -32,9 +32,10 @@ class Expectation:
 
 def horizon(linear: Linear) -> int:
     """How far it can go in a second or so."""
+    each = bool(linear.system.horizon)  # each T is then a run of its own
     if linear.smooth:
-        return int(min(HORIZON, linear.reach))
-    return 1 << int(np.clip(np.log2(2e8 / _width(linear) ** 2.5), 12, 20))
+        return int(min(HORIZON >> 10 * each, linear.reach))
+    return 1 << int(np.clip(np.log2(2e8 / _width(linear) ** 2.5) - 2 * each, 12, 20 - 2 * each))
 
 
 def _width(linear: Linear) -> int:
@@ -44,7 +45,7 @@ def _width(linear: Linear) -> int:
 def expect(linear: Linear, checkpoints: Array) -> Expectation:
     """The expected metric at the checkpoints, which start at 1 and include the powers of two."""
     with np.errstate(all="ignore"):
-        early = checkpoints <= (STEPWISE if linear.smooth else np.inf)
+        early = checkpoints <= ((STEPWISE >> 4 * bool(linear.system.horizon)) if linear.smooth else np.inf)
         head = _walk(linear, checkpoints[early], np.outer(linear.first, linear.first), 0)
         late = checkpoints[early.sum() - 1 :]
         fine, coarse = (_walk(linear, late, head.last, blocks) for blocks in (BLOCKS, BLOCKS // 4))
@@ -55,6 +56,15 @@ def expect(linear: Linear, checkpoints: Array) -> Expectation:
         error = 2 * abs(mean) * np.concatenate([np.zeros(early.sum()), apart])
         error += 1e-15 * checkpoints * abs(mean)
         return Expectation(mean, error, 1e-12 * size + 1e-280, np.array(head.contraction + fine.contraction))
+
+
+def expect_at_horizon(linear: Linear) -> Expectation:
+    """The same at n = T alone."""
+    horizon = linear.system.horizon
+    assert horizon
+    powers = 2 ** np.arange(horizon.bit_length())
+    found = expect(linear, np.unique(np.r_[powers, horizon - powers[:-1], horizon]))
+    return Expectation(found.mean[-1:], found.error[-1:], found.rounding[-1:], found.contraction)
 
 
 @dataclass(frozen=True)
@@ -84,7 +94,8 @@ def _walk(linear: Linear, checkpoints: Array, moments: Array, blocks: int) -> _W
 
 def _maps(linear: Linear, checkpoints: Array, blocks: int) -> Iterator[tuple[int, Maps, Array | None]]:
     """The maps on the way to each checkpoint: its n, the pair (A, Q), and the map of all second moments."""
-    lengths = [_lengths(int(a), int(b), blocks) for a, b in itertools.pairwise(checkpoints)]
+    end = linear.system.horizon or np.inf  # a schedule can change as fast towards it as after the start
+    lengths = [_lengths(int(a), int(b), blocks, min(a, end - b)) for a, b in itertools.pairwise(checkpoints)]
     length = np.concatenate([np.zeros(0, np.int64), *lengths])
     target = np.repeat(checkpoints[1:], [len(part) for part in lengths])
     middle = checkpoints[0] + np.cumsum(length) - (length + 1) / 2
@@ -99,9 +110,9 @@ def _maps(linear: Linear, checkpoints: Array, blocks: int) -> Iterator[tuple[int
             yield int(target[part][span.start]), _product(_take(plain, span)), whole
 
 
-def _lengths(start: int, stop: int, blocks: int) -> Array:
+def _lengths(start: int, stop: int, blocks: int, scale: float) -> Array:
     """Powers of two that add up to stop - start. They shrink at the end, where the moments are read."""
-    longest = 1 << max(start // blocks, 1).bit_length() - 1 if blocks else 1
+    longest = 1 << max(int(scale // blocks), 1).bit_length() - 1 if blocks else 1
     count, rest = divmod(stop - start, longest)
     tail = [1 << bit for bit in reversed(range(rest.bit_length())) if rest >> bit & 1]
     if longest >= 8 and count:

@@ -9,7 +9,7 @@ from harness.model.arrays import evaluate
 from harness.model.graph import PATH, STEP, Node
 from harness.model.minimizer import HUGE, hessian
 from harness.model.operations import Array
-from harness.model.sequences import evaluate_at, sequence_of
+from harness.model.sequences import Sequence, evaluate_at, sequence_of
 from harness.model.system import AVERAGE, System
 
 # State variables at most. Noise that depends on the state needs matrices of the square of that size.
@@ -18,6 +18,14 @@ MOST_STATE = {False: 64, True: 12}
 
 class NotLinear(Exception):
     """The message says why the moments have no recursion of their own."""
+
+
+def _restless(schedule: Sequence, horizon: int) -> bool:
+    if schedule.smooth or schedule.stepwise:
+        return schedule.stepwise
+    used = {node for node in graph.order([schedule.root]) if node.varies}
+    inner = (sequence_of(node.args[0])([1, horizon]) for node in used if node.op in ("sin", "cos", "floor"))
+    return any(node.op in ("eq", "gcd") for node in used) or any(np.ptp(ends) > 4 for ends in inner)
 
 
 class Linear:
@@ -52,6 +60,8 @@ class Linear:
 
     def _check(self, metric: Node) -> None:
         system, variables = self.system, self._variables
+        if system.noise.reshuffled or system.growing:
+            raise NotLinear("it needs independent noise, and a fixed dimension")
         roots = [system.loss.gradient(system.x), *self._update.values()]
         if any(calculus.degree(root, [*variables, self._noise]) > 1 for root in roots):
             raise NotLinear("it needs a quadratic loss, a linear rule and no projection")
@@ -67,6 +77,8 @@ class Linear:
             raise NotLinear(f"with this noise it takes {most} state variables at most")
         schedules = [sequence_of(node) for node in graph.shared_by_paths([*roots, system.noise.variance])]
         self.smooth = all(schedule.smooth for schedule in schedules if schedule.root.varies)
+        if system.horizon:  # cos(pi*n/T) does not oscillate within a run
+            self.smooth = not any(_restless(schedule, system.horizon) for schedule in schedules)
         self.reach = min([np.inf, *(schedule.reach for schedule in schedules if schedule.root.varies)])
         if system.noise.tail and system.noise.tail <= 2:
             raise NotLinear("it needs noise of finite variance")

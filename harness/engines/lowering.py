@@ -91,7 +91,7 @@ def _work(roots: tuple[Node, ...], loops: bool) -> int:
     for node, rows in _rows(roots, loops).items():
         general_power = node.op == "pow" and (node.args[1].literal or 0.1) % 0.5
         weight = 20 if node.op in COSTLY or general_power else node.op not in ("const", "number", "index")
-        work += rows * weight * (node.args[0].size if node.op in ("matvec", "sum") else node.size)
+        work += rows * weight * (node.args[0].size if node.op in ("matvec", "sum", "top") else node.size)
     return work
 
 
@@ -100,6 +100,7 @@ class Program:
     """A kernel with the numbers of one experiment."""
 
     system: System
+    metric: Node  # the first that is watched
     kernel: Kernel
     numbers: Array
     schedule: tuple[Sequence, ...]
@@ -158,6 +159,7 @@ def lower(system: System, watch: Mapping[str, Node | Tally]) -> Program:
     )
     return Program(
         system,
+        outputs[0],
         kernel,
         numbers=np.concatenate([np.empty(0), *(value[0] for value in evaluate(fixed, {}))]),
         schedule=tuple(map(sequence_of, scheduled)),

@@ -15,7 +15,7 @@ _lock = threading.Lock()
 
 
 @functools.cache
-def _processor() -> tuple[str, str]:
+def processor() -> tuple[str, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
@@ -23,12 +23,12 @@ def _processor() -> tuple[str, str]:
 
 def register() -> int:
     """The doubles in one vector register."""
-    features = _processor()[1].split(",")
+    features = processor()[1].split(",")
     return 8 if "+avx512f" in features else 4 if "+avx2" in features else 2
 
 
 def _machine() -> Any:
-    name, features = _processor()
+    name, features = processor()
     return llvm.Target.from_default_triple().create_target_machine(name, features, opt=2, jit=True)
 
 
@@ -43,7 +43,7 @@ class Function:
 
     def __init__(self, source: str, name: str) -> None:
         with _lock:
-            code = cached(f"{llvmlite.__version__} {_processor()} {source}", lambda: _compile(source))
+            code = cached(f"{llvmlite.__version__} {processor()} {source}", lambda: _compile(source))
             self._owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             self._owner.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._owner.finalize_object()

@@ -1,6 +1,7 @@
 """A kernel's vector formulas as one scalar formula for each coordinate."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -66,6 +67,10 @@ def _coordinates(node: Node, args: list[list[Node]]) -> list[Node]:
     match node.op:
         case "sum":
             return [_add_up(args[0])]
+        case "top":
+            return [functools.reduce(functools.partial(graph.apply, "max"), args[0])]
+        case "prefix":
+            return list(itertools.accumulate(args[0]))
         case "index":
             return [args[0][node.data]]
         case "stack":

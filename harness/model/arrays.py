@@ -39,6 +39,10 @@ class Arrays:
                 return lambda: self.array(np.arange(float(node.data)).reshape(1, -1, 1))
             case "sum":
                 return functools.partial(xp.sum, axis=0, keepdims=True)
+            case "top":
+                return functools.partial(xp.amax, axis=0, keepdims=True)
+            case "prefix":
+                return functools.partial(xp.cumsum, axis=0)
             case "mean_rows":
                 return lambda terms, _: xp.mean(terms, axis=1, keepdims=True)
             case "index":

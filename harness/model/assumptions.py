@@ -4,16 +4,22 @@ Those about the loss probe it at distances from 0.001 to 10,000. A probe can sho
 passing is evidence, and no proof.
 """
 
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from harness.model import formula
 from harness.model.arrays import evaluate
-from harness.model.experiment import Experiment
+from harness.model.errors import InputError
+from harness.model.experiment import Experiment, mentions
 from harness.model.graph import PATH, N
+from harness.model.iterate import KINDS
 from harness.model.minimizer import around
 from harness.model.operations import Array
+from harness.model.rules import RULES
+from harness.model.sequences import sequence_of
 from harness.model.system import System
 
 RADII = 10.0 ** np.linspace(-3, 4, 57)
@@ -31,7 +37,23 @@ def failed(assumptions: Iterable[Assumption], experiment: Experiment | System) -
     """The names of the assumptions that the experiment does not meet."""
     system = experiment if isinstance(experiment, System) else System(experiment)
     with np.errstate(all="ignore"):
-        return [assumption.name for assumption in assumptions if not assumption.holds(system)]
+        return [assumption.name for assumption in assumptions if not _holds(assumption.holds, system)]
+
+
+@functools.lru_cache(maxsize=64)
+def _holds(test: Callable[[System], object], system: System) -> bool:
+    return bool(test(system))
+
+
+def first_failed(assumptions: Iterable[Assumption], system: System) -> str | None:
+    """The name of the first that it does not meet, or that needs a minimiser which is not known."""
+    for assumption in assumptions:
+        try:
+            if failed([assumption], system):
+                return assumption.name
+        except InputError:
+            return assumption.name
+    return None
 
 
 class _Probes:
@@ -101,9 +123,20 @@ def _gradient_growth(system: System) -> bool:
     )
 
 
+def _ratio_bounded(system: System) -> bool:
+    least, probes = system.loss.values(system.minimizer), _Probes(system)
+    ratios = (probes.values - least) / probes.grad_sq
+    return _levels_off(ratios) and ratios[RADII < 0.01].max() <= 4 * ratios[(RADII > 0.1) & NEAR].max()
+
+
+def _small_step(system: System) -> bool:
+    momentum = system.momentum(1) if system.momentum else 0
+    return bool(system.schedule and system.schedule(1) * _lipschitz_constant(system) <= 1 - momentum)
+
+
 def _points_inward(system: System) -> bool:
-    probes = _Probes(system)
-    return bool(np.all(((probes.points - system.minimizer) * probes.gradients).sum(-1) > 0))
+    minimizer, probes = system.minimizer, _Probes(system)
+    return bool(np.all(((probes.points - minimizer) * probes.gradients).sum(-1) > 0))
 
 
 def _convex(system: System) -> bool:
@@ -117,7 +150,9 @@ def _convex(system: System) -> bool:
     return bool(np.all(tangents <= values + 1e-9 * (1 + abs(values) + abs(values)[:, None] + abs(tangents))))
 
 
-unbiased_noise = Assumption("the noise has mean zero", lambda s: s.noise.growth < 1)
+unbiased_noise = Assumption(
+    "the noise has mean zero", lambda s: s.noise.growth < 1 and not s.noise.reshuffled
+)
 nonnegative_loss = Assumption("the loss is not negative", lambda s: np.all(_Probes(s).values >= -1e-12))
 bounded_stationary_set = Assumption(
     "the stationary set is bounded", lambda s: np.all(_Probes(s).grad_sq[FAR] > 0)
@@ -138,8 +173,39 @@ steep_far_away = Assumption(
     "the gradient stays away from 0 far out",
     lambda s: _levels_off(1 / np.minimum(_Probes(s).grad_sq, 1) * (RADII[:, None] > 1)),
 )
+polyak_lojasiewicz = Assumption("|gradient|² ≥ κ·gap for some κ > 0", _ratio_bounded)
+small_step = Assumption("the step is small: (1 - momentum)/L at most", _small_step)
+bounded_noise = Assumption("the noise is bounded", lambda s: not (s.noise.unbounded or s.noise.growth))
+bounded_subgradients = Assumption("the loss is Lipschitz", lambda s: _levels_off(_Probes(s).grad_sq))
 bounded_domain = Assumption("the domain is closed, convex and bounded", lambda s: s.domain.bounded)
 convex_loss = Assumption("the loss is convex", _convex)
+
+
+def method(*names: str, iterate: str | None = "last", projected: bool = False) -> Assumption:
+    """The update is one of these built-in rules, and the claim is about this kind of iterate."""
+
+    def holds(system: System) -> bool:
+        kind = formula.call(system.experiment.iterate, KINDS, "iterate")[0]
+        same = any(system.rule is RULES[name] for name in names) and iterate in (None, kind)
+        return same and system.domain.bounded == projected
+
+    average = "" if iterate in ("last", None) else f", with iterate {iterate}"
+    return Assumption(f"the method is {'projected ' * projected}{' or '.join(names)}{average}", holds)
+
+
+def steps_like(*shapes: str, of: str = "step") -> Assumption:
+    """The step is a constant times one of these formulas in n; or a coefficient of the method equals one."""
+
+    def matches(system: System, shape: str) -> bool:
+        node = system.step if of == "step" else system.coefficients[of]
+        if node.varies & PATH or (mentions(shape, "T") and not system.horizon):
+            return False
+        n = np.unique(np.geomspace(1, (system.horizon or 1 << 16) - 1 or 1, 50).round())
+        ratio = sequence_of(node)(n) / sequence_of(formula.read(shape, {**system.let, "n": N}))(n)
+        return bool(np.ptp(ratio) < 1e-6 * ratio[0] and (of == "step" or abs(ratio[0] - 1) < 1e-6))
+
+    name = "the step is a constant times" if of == "step" else f"{of} ="
+    return Assumption(f"{name} {' or '.join(shapes)}", lambda s: any(matches(s, shape) for shape in shapes))
 
 
 def smooth(constant: float) -> Assumption:

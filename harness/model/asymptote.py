@@ -1,10 +1,11 @@
-"""How a formula in n behaves in the end, read off far beyond any run."""
+"""How a formula in n behaves in the end: by algebra, or else read off its values far beyond any run."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from harness.model.leading import leading
 from harness.model.operations import Array
 from harness.model.sequences import Sequence
 
@@ -25,14 +26,18 @@ def _by_octave(sequence: Sequence) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Asymptote:
-    """n^power · log(n)^logs; or, with an infinite power, `geometric`: faster than any power."""
+    """n^power · log(n)^logs · log(log(n))^loglogs. An infinite power is `geometric`: beyond all others."""
 
     power: float
     logs: float = 0
+    loglogs: float = 0
+    symbolic: bool = field(default=False, compare=False)
 
     @classmethod
     @functools.lru_cache(maxsize=256)
     def of(cls, sequence: Sequence) -> "Asymptote":
+        if term := leading(sequence.root):
+            return cls(float(term.order[0]), term.order[1], term.order[2], symbolic=True)
         n, log = _by_octave(sequence)
         far = slice(60, None) if len(n) > 100 else slice(-4 if sequence.stepwise else -len(n) // 3, None)
         t, log = np.log(n[far]), log[far]
@@ -54,11 +59,12 @@ class Asymptote:
 
     @property
     def vanishes(self) -> bool:
-        return (self.power, self.logs) < (0, 0)
+        return (self.power, self.logs, self.loglogs) < (0, 0, 0)
 
     def summable(self, exponent: float = 1) -> bool:
         """Whether the sum of the sequence's powers converges, by Bertrand's test."""
-        return (round(self.power * exponent, 5), self.logs * exponent) < (-1, -1)
+        order = (self.power, self.logs, self.loglogs)
+        return tuple(round(part * exponent, 10 if self.symbolic else 5) for part in order) < (-1, -1, -1)
 
 
 def settles_at(sequence: Sequence, tolerance: float) -> float:

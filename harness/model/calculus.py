@@ -1,4 +1,4 @@
-"""What can be read off a graph: its gradient, its polynomial degree, and a lower bound."""
+"""What can be read off a graph: its gradient, its polynomial degree, convexity and a lower bound."""
 
 import math
 from collections import defaultdict
@@ -10,6 +10,9 @@ from harness.model import graph
 from harness.model.errors import InputError
 from harness.model.graph import ONE, PATH, ZERO, Node, apply, where
 from harness.model.operations import CONDITIONS, ELEMENTWISE
+
+MIXING = ("index", "matvec", "stack", "prefix")  # a coordinate of the result is not that of the argument
+LINEAR = ("add", "sub", "neg", "sum", "spread", "mean_rows", *MIXING)
 
 
 def gradient(loss: Node, x: Node) -> Node:
@@ -42,7 +45,7 @@ def gradient(loss: Node, x: Node) -> Node:
                 # One sine of the double angle, where the chain rule would take a sine and a cosine.
                 double = apply("sin", 2 * arg.args[0])
                 term, arg = _times(adjoints[node], double if arg.op == "sin" else -double), arg.args[0]
-            if guard is not None and (arg.size < guard.size or node.op in ("index", "matvec", "stack")):
+            if guard is not None and (arg.size < guard.size or node.op in MIXING):
                 term, guard = _pull_guarded(node, place, adjoints[node], guard), None
             if node.op == "index":
                 coordinates[arg][node.data] = term
@@ -76,6 +79,8 @@ def _selects(node: Node, place: int) -> Node | None:
     a, b = node.args[0], node.args[-1]
     if node.op == "where":
         return a if place == 1 else apply("eq", where(a, 1, 0), 0)
+    if node.op == "top":
+        return apply("and", a >= node, graph.prefix(where(a >= node, 1, 0)) <= 1)
     if node.op in ("min", "max"):
         low, high = (a, b) if node.op == "min" else (b, a)
         return low <= high if place == 0 else high < low
@@ -94,8 +99,11 @@ def _pull(node: Node, place: int, adjoint: Node) -> Node:
     """What the node's adjoint adds to that of one argument."""
     a, b = node.args[0], node.args[-1]
     match node.op:
-        case "add" | "where" | "min" | "max" | "sum" | "index" | "spread":
+        case "add" | "where" | "min" | "max" | "top" | "sum" | "index" | "spread":
             return adjoint
+        case "prefix":
+            adjoint = graph.spread(adjoint, node.size)
+            return graph.total(adjoint) - graph.prefix(adjoint) + adjoint
         case "sub":
             return -adjoint if place else adjoint
         case "neg":
@@ -142,7 +150,7 @@ def degree(root: Node, variables: Sequence[Node]) -> float:
             degrees[node] = 1
         elif not any(inner):
             degrees[node] = 0
-        elif node.op in ("add", "sub", "neg", "sum", "index", "stack", "spread", "matvec", "mean_rows"):
+        elif node.op in LINEAR:
             degrees[node] = max(inner)
         elif node.op == "mul":
             degrees[node] = sum(inner)
@@ -153,6 +161,20 @@ def degree(root: Node, variables: Sequence[Node]) -> float:
         else:
             degrees[node] = math.inf
     return degrees[root]
+
+
+def convex(root: Node, x: Node) -> bool:
+    """Whether the formula shows that it is convex: it adds up convex functions of affine ones."""
+    if degree(root, [x]) <= 1:
+        return True
+    a, b = root.args[0], root.args[-1]
+    if root.op in ("add", "sum", "mean_rows", "max", "top", "exp", "softplus"):
+        return all(convex(arg, x) for arg in root.args)
+    if root.op in ("mul", "div"):
+        term, factor = (b, a) if root.op == "mul" and not degree(a, [x]) else (a, b)
+        return not degree(factor, [x]) and lower_bound(factor) >= 0 and convex(term, x)
+    even = root.op == "pow" and b.literal is not None and b.literal > 0 and b.literal % 2 == 0
+    return (even or root.op == "abs") and degree(a, [x]) <= 1
 
 
 def squared(node: Node) -> Node:
@@ -187,7 +209,7 @@ def _range(node: Node, inner: list[tuple[float, float]]) -> tuple[float, float]:
     (a, b), (c, d) = inner[0], inner[-1]
     size = (0 if a <= 0 <= b else min(abs(a), abs(b)), max(abs(a), abs(b)))
     match node.op:
-        case "index" | "spread" | "mean_rows":
+        case "index" | "spread" | "top" | "mean_rows":
             return a, b
         case "sum":
             return a * node.args[0].size, b * node.args[0].size

@@ -35,6 +35,13 @@ class Problem:
     growth: tuple[float, float] = (0, 0)  # (delta, T): |grad g|^2 < delta (g - g*) only where g < T
     gradient_bound: float = np.inf  # G: on every sampled subgradient in the domain
     diameter: float = np.inf
+    slope: float = np.inf  # the same for the loss's own subgradients
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """Those that it has, by the names that a claim file's formulas may use."""
+        known = {"L": self.smoothness, "mu": self.pl / 2, "G": self.slope, "D": self.diameter}
+        return {name: float(value) for name, value in known.items() if 0 < value < np.inf}
 
     def experiment(self, let: dict[str, Any] | None = None, **keys: Any) -> Experiment:
         """The problem with a method, a step and any other keys."""
@@ -233,7 +240,9 @@ def nonsmooth(draw: st.DrawFn) -> Problem:
     noise = f"{draw(choice(('uniform', 'rademacher')))}({scale})"
     keys = {"loss": loss, "let": {"center": center}, "noise": noise, "domain": domain}
     keys |= {"start": start, "minimizer": center}
-    return Problem(family="nonsmooth", keys=keys, gradient_bound=slope + scale * d**0.5, diameter=diameter)
+    return Problem(
+        family="nonsmooth", keys=keys, gradient_bound=slope + scale * d**0.5, diameter=diameter, slope=slope
+    )
 
 
 Family = Callable[[], st.SearchStrategy[Problem]]

@@ -13,7 +13,7 @@ from typing import Any
 from harness.model import graph
 from harness.model.arrays import evaluate
 from harness.model.errors import InputError, unknown
-from harness.model.graph import PATH, ROW, Node, apply, const, where
+from harness.model.graph import PATH, ROW, N, Node, apply, const, where
 
 MAX_LENGTH, MAX_NESTING = 50_000, 50
 SPELLINGS = str.maketrans(
@@ -32,14 +32,25 @@ def _floor(value: Node) -> Node:
 
 def _extreme(op: str, *values: Node) -> Node:
     if len(values) == 1:
-        values = tuple(graph.index(values[0], i) for i in range(values[0].size))
+        return graph.top(values[0]) if op == "max" else -graph.top(-values[0])
     return functools.reduce(functools.partial(apply, op), values)
 
 
-def _cumsum(value: Node) -> Node:
+def _in_n(name: str, value: Node) -> Node:
     if value.varies & (PATH | ROW) or value.size > 1:
-        raise InputError("cumsum takes a scalar formula in n, which cannot depend on the path")
-    return graph.shaped("cumsum", [value], 1)
+        raise InputError(f"{name} takes a scalar formula in n, which cannot depend on the path")
+    return value
+
+
+def ahead(root: Node) -> Node:
+    """A formula in n, at n + 1."""
+
+    def shift(node: Node, args: list[Node]) -> Node:
+        if node.op == "cumsum":
+            return node + args[0]
+        return N + 1 if node is N else graph.rebuild(node, args)
+
+    return graph.rewrite([root], shift)[0]
 
 
 # name: (number of arguments, or None for one or more; the function)
@@ -57,7 +68,10 @@ FUNCTIONS: dict[str, tuple[int | None, Callable[..., Node]]] = {
     "min": (None, functools.partial(_extreme, "min")),
     "max": (None, functools.partial(_extreme, "max")),
     "where": (3, where),
-    "cumsum": (1, _cumsum),
+    "gcd": (2, lambda a, b: apply("gcd", _in_n("gcd", a), _in_n("gcd", b))),
+    "cumsum": (1, lambda u: graph.shaped("cumsum", [_in_n("cumsum", u)], 1)),
+    "next": (1, lambda u: ahead(_in_n("next", u))),
+    "prefix": (1, graph.prefix),
     "sum": (1, graph.total),
     "dot": (2, lambda a, b: graph.total(a * b)),
     "norm": (1, lambda u: apply("sqrt", graph.norm_sq(u))),
@@ -120,6 +134,11 @@ def read(text: str, scope: Scope, functions: Mapping[str, Callable[[Node], Node]
 def build(
     tree: ast.expr, scope: Scope, functions: Mapping[str, Callable[[Node], Node]] | None = None
 ) -> Node:
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    counters = sorted(name for name in names & {"n", "t", "k"} if name == "n" or name not in scope)
+    if len(counters) > 1 and "n" in scope:
+        other = counters[counters[0] == "n"]
+        raise InputError(f"{' and '.join(counters)} could each be the step count; define {other} in [let]")
     extra = {name: (1, function) for name, function in (functions or {}).items()}
     return _Builder(scope, {**FUNCTIONS, **extra}).number(tree, 0)
 
@@ -128,14 +147,16 @@ def call(
     text: str, signatures: Mapping[str, Mapping[str, str | None]], kind: str
 ) -> tuple[str, dict[str, ast.expr]]:
     """Read `name(arguments)` against the known names, each with its parameters and their defaults."""
-    tree = parse(text)
+    # Names are typed in any case, and with or without their marks: SGD+H, ftrl-sgdm, StudentT.
+    typed, bracket, rest = text.partition("(")
+    spelled = {name.replace("_", ""): name for name in signatures}
+    tree = parse(spelled.get(re.sub(r"[-+_\s]", "", typed.lower()), typed) + bracket + rest)
     head, args, named = (
         (tree.func, tree.args, tree.keywords) if isinstance(tree, ast.Call) else (tree, [], [])
     )
     if not isinstance(head, ast.Name):
         raise InputError(f"expected the name of a {kind}, one of {', '.join(signatures)}")
-    name = head.id.lower()
-    if name not in signatures:
+    if (name := head.id) not in signatures:
         raise unknown(kind, head.id, signatures)
     parameters = signatures[name]
     usage = f"write {name}({', '.join(parameters)})" if parameters else f"write just {name}"
@@ -206,6 +227,8 @@ class _Builder:
             constants = {"pi": math.pi, "e": math.e, "true": 1, "false": 0}
             if name in constants:
                 return const(constants[name])
+            if name == "T":
+                raise InputError("the horizon T has no meaning here")
             raise unknown("name", name, self.scope)
         value = self.scope[name]
         return value if isinstance(value, Node) else value()

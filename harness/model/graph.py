@@ -23,7 +23,7 @@ from harness.model.operations import CONDITIONS, ELEMENTWISE, Array
 # What a value changes with, as bits of `Node.varies`.
 STEP, PATH, ROW = 1, 2, 4
 # The operations that are not elementwise.
-SHAPED = {"sum", "index", "stack", "spread", "matvec", "cumsum", "call", "opaque"}
+SHAPED = {"sum", "top", "prefix", "index", "stack", "spread", "matvec", "cumsum", "call", "opaque"}
 SHAPED |= {"sampled_row", "lookup", "cell", "mean_rows", "product", "entry"}
 
 
@@ -140,6 +140,11 @@ def param(name: str, value: Any) -> Node:
     return leaf("param", Numbers(name, digest, array), array.size, varies=0)
 
 
+def as_argument(name: str, value: Node) -> Node:
+    """A plain number as a kernel argument, so that another value of it needs no new kernel."""
+    return param(name, value.literal) if value.op == "const" else value
+
+
 def var(name: str, size: int = 1) -> Node:
     """A value that each path has for itself."""
     return leaf("var", name, size)
@@ -215,6 +220,16 @@ def where(condition: Node, then: Operand, otherwise: Operand) -> Node:
 
 def total(vector: Node) -> Node:
     return vector if vector.size == 1 else shaped("sum", [vector], 1)
+
+
+def top(vector: Node) -> Node:
+    """The largest coordinate."""
+    return vector if vector.size == 1 else shaped("top", [vector], 1)
+
+
+def prefix(vector: Node) -> Node:
+    """Each coordinate plus all before it."""
+    return vector if vector.size == 1 else shaped("prefix", [vector], vector.size)
 
 
 def norm_sq(vector: Node) -> Node:

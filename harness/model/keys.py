@@ -10,16 +10,17 @@ import numpy as np
 
 from harness.model import formula, graph
 from harness.model.errors import InputError, unknown
-from harness.model.experiment import Experiment, numbers
+from harness.model.experiment import Experiment, mentions, numbers, table_of
 from harness.model.formula import reading
 from harness.model.graph import Node
 from harness.model.loss import FormulaLoss, Loss, coordinates_named
 from harness.model.operations import Array
 from harness.model.rules import Rule
 
-MAX_DIMENSION = 100_000
+MAX_DIMENSION = {False: 100_000, True: 10_000_000}  # by whether the loss is a Python function
 METRICS = ("grad_sq", "grad_norm", "gap", "dist_sq", "loss")
-RESERVED = {"x", "n", "g", "step", "grad", "pi", "project", "sampled_loss", "g_sq", "g_sq_sum", *METRICS}
+RESERVED = {"x", "n", "T", "g", "step", "grad", "pi", "index", "project", *METRICS}
+RESERVED |= {"sampled_loss", "g_sq", "g_sq_sum"}
 
 
 def _is_number(value: Any) -> bool:
@@ -32,60 +33,103 @@ def text_of(value: Any) -> str:
     return str(value)
 
 
-def table_of(key: str, value: Any) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise InputError(f"{key} must be a table of names and values")
+def read_number(key: str, text: Any, let: formula.Scope) -> float:
+    with reading(key, text):
+        node = formula.read(text_of(text), let)
+        if node.size > 1 or not np.isfinite(value := formula.fixed(node)):
+            raise InputError("this must be one number")
     return value
 
 
-def read_let(let: Any) -> dict[str, Node]:
-    nodes: dict[str, Node] = {}
-    for name, value in table_of("let", let).items():
-        if name in RESERVED or name in formula.FUNCTIONS or coordinates_named(name):
-            raise InputError(f"[let] '{name}' would hide the built-in {name}; choose another name")
-        with reading(f"[let] {name} =", value):
-            if not isinstance(formula.parse(name), ast.Name):
-                raise InputError("this name cannot be used in a formula")
-            if isinstance(value, str):
-                value = formula.fixed(formula.read(value, nodes))
-        nodes[name] = graph.param(name, numbers(f"[let] {name}", value, 2))
-    return nodes
+def require_free(table: str, name: str) -> None:
+    if name in RESERVED or name in formula.FUNCTIONS or coordinates_named(name):
+        fix = "to fix the horizon, write at = ..." if name == "T" else "choose another name"
+        raise InputError(f"[{table}] '{name}' would hide the built-in {name}; {fix}")
+    with reading(f"[{table}]", name):
+        if not isinstance(formula.parse(name), ast.Name) or not name.isidentifier():
+            raise InputError("this name cannot be used in a formula")
 
 
-def read_points(experiment: Experiment) -> tuple[Array, Array | None]:
-    """The start and the stated minimiser. A single number stands for all coordinates."""
-    start = getattr(experiment.loss, "start", None) if experiment.start is None else experiment.start
-    given = {
-        key: numbers(key, value)
-        for key, value in (("start", start), ("minimizer", experiment.minimizer))
-        if value is not None
-    }
-    with reading("loss", experiment.loss):
-        named = coordinates_named(experiment.loss) if isinstance(experiment.loss, str) else 0
-    if callable(experiment.loss) and not given:
+def read_let(experiment: Experiment, horizon: Node | None, data: Array | None) -> dict[str, Any]:
+    """The names that every formula may use: those of [let], `index` and `T`."""
+    names: dict[str, Any] = {"T": horizon} if horizon else {}
+
+    def index() -> Node:
+        known = {name: value for name, value in names.items() if name != "index"}
+        return graph.param("index", np.arange(read_dimension(experiment, known, data)) + 1)
+
+    names["index"] = index
+    for name, value in experiment.let.items():
+        require_free("let", name)
+        if not isinstance(value, str):
+            numbers(f"[let] {name}", value, 2)
+        if data is not None and re.fullmatch(r"a\d*|b", name):
+            raise InputError(f"[let] '{name}' would hide a part of the data row; choose another name")
+    # Numbers come first, so that a formula may use any of them, and the formulas before it.
+    for name, value in sorted(experiment.let.items(), key=lambda item: _uses_names(item[1], experiment.let)):
+        if isinstance(value, str):
+            with reading(f"[let] {name} =", value):
+                node = formula.read(value, names)
+                value = formula.fixed(node)
+            if horizon in graph.order([node]):
+                names[name] = node
+                continue
+        names[name] = graph.param(name, numbers(f"[let] {name}", value, 2))
+    return names
+
+
+def _uses_names(value: Any, let: Mapping[str, Any]) -> bool:
+    return any(mentions(value, name) for name in (*let, "index"))
+
+
+def read_dimension(experiment: Experiment, let: formula.Scope, data: Array | None) -> int:
+    """As stated; else what the loss's coordinates, the points, the data or the loss's vectors have."""
+    text = experiment.loss if isinstance(experiment.loss, str) else ""
+    with reading("loss", text):
+        named = coordinates_named(text)
+    points = {"start": _start(experiment), "minimizer": experiment.minimizer}
+    given = [numbers(key, value) for key, value in points.items() if not isinstance(value, str | None)]
+    if experiment.dimension is not None:
+        dimension = read_number("dimension", experiment.dimension, let)
+        if dimension % 1 or dimension < max(named, 1):
+            raise InputError(f"dimension must be a whole number of {max(named, 1)} or more")
+    elif callable(experiment.loss) and not given:
         raise InputError("a Python function as the loss needs start, which sets the dimension")
-    lengths = [len(point) for point in given.values() if point.ndim]
-    if isinstance(experiment.loss, str) and experiment.data is not None:
-        lengths.append(np.shape(numbers("data", experiment.data, 2))[-1] - 1)
-    whole = isinstance(experiment.loss, str) and re.search(r"\bx\b", experiment.loss)
-    dimension = max(named, lengths[0] if lengths and (whole or not named) else 1)
-    if dimension > MAX_DIMENSION:
-        raise InputError(f"the dimension may be {MAX_DIMENSION:,} at most")
-    for key, point in given.items():
-        if point.ndim and len(point) != dimension:
-            raise InputError(f"{key} has {len(point)} coordinates, and the loss has {dimension}")
-    points = {key: np.broadcast_to(point, dimension).copy() for key, point in given.items()}
+    else:
+        lengths = [len(point) for point in given if point.ndim] + (
+            [] if data is None else [data.shape[1] - 1]
+        )
+        used = (value for name, value in experiment.let.items() if mentions(text, name))
+        lengths += [np.shape(value)[-1] for value in used if not isinstance(value, str) and np.ndim(value)]
+        dimension = max(named, lengths[0] if lengths and (mentions(text, "x") or not named) else 1)
+    if dimension > (most := MAX_DIMENSION[callable(experiment.loss)]):
+        raise InputError(f"the dimension may be {most:,} at most")
+    return int(dimension)
+
+
+def _start(experiment: Experiment) -> Any:
+    return getattr(experiment.loss, "start", None) if experiment.start is None else experiment.start
+
+
+def read_points(experiment: Experiment, let: formula.Scope, dimension: int) -> tuple[Array, Array | None]:
+    """The start and the stated minimiser. A single number stands for all coordinates."""
+    points = {}
+    for key, value in (("start", _start(experiment)), ("minimizer", experiment.minimizer)):
+        if isinstance(value, str):
+            with reading(key, value):
+                value = formula.fixed(formula.read(value, let))
+        if value is not None:
+            if (point := numbers(key, value)).ndim and len(point) != dimension:
+                raise InputError(f"{key} has {len(point)} coordinates, and the loss has {dimension}")
+            points[key] = np.broadcast_to(point, dimension).copy()
     return points.get("start", np.ones(dimension)), points.get("minimizer")
 
 
-def read_loss(experiment: Experiment, x: Node, let: formula.Scope) -> Loss:
+def read_loss(experiment: Experiment, x: Node, let: formula.Scope, data: Array | None) -> Loss:
     if callable(experiment.loss):
         from harness.model.torch_loss import TorchLoss
 
         return TorchLoss(experiment.loss, x, experiment.data)
-    data = None if experiment.data is None else numbers("data", experiment.data, 2)
-    if data is not None and (data.ndim != 2 or data.shape[1] < 2):
-        raise InputError("data must be rows of two or more numbers: the features a, then the target b")
     with reading("loss", experiment.loss):
         return FormulaLoss(text_of(experiment.loss), x, let, data)
 

@@ -5,11 +5,16 @@ import re
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
+
 from harness.model import calculus, formula, graph
 from harness.model.arrays import evaluate
 from harness.model.errors import InputError
 from harness.model.graph import ROW, Node
 from harness.model.operations import Array
+
+NUMBERS_AT_ONCE = 1 << 22
+MOST_NAMED = 100_000  # coordinates; only a Python function can have more
 
 
 class Loss(ABC):
@@ -26,19 +31,25 @@ class Loss(ABC):
     def gradient(self, point: Node, batch: Node | None = None) -> Node: ...
 
     def values(self, points: Array) -> Array:
-        return evaluate([self._at_x[0]], {self.x: points})[0][:, 0]
+        return self._at(self._at_x[0], points)[:, 0]
 
     def gradients(self, points: Array) -> Array:
-        return evaluate([self._at_x[1]], {self.x: points})[0]
+        return self._at(self._at_x[1], points)
+
+    def _at(self, root: Node, points: Array) -> Array:
+        points = np.reshape(points, (-1, self.x.size))
+        parts = np.array_split(points, min(len(points), 1 + points.size * self.rows // NUMBERS_AT_ONCE))
+        return np.concatenate([evaluate([root], {self.x: part})[0] for part in parts])
 
     @functools.cached_property
     def _at_x(self) -> tuple[Node, Node]:
         return self.value(self.x), self.gradient(self.x)
 
 
-def coordinates(x: Node) -> dict[str, Any]:
-    """The names of x and of its coordinates."""
-    return {"x": x} | {f"x{i + 1}": functools.partial(graph.index, x, i) for i in range(x.size)}
+def coordinates(x: Node, name: str = "x") -> dict[str, Any]:
+    """The names of a vector and of its coordinates."""
+    named = range(min(x.size, MOST_NAMED))
+    return {name: x} | {f"{name}{i + 1}": functools.partial(graph.index, x, i) for i in named}
 
 
 def coordinates_named(text: str) -> int:
@@ -58,7 +69,8 @@ class FormulaLoss(Loss):
         if data is not None:
             self._table, self._width = graph.param("data", data), data.shape[1]
             self._row = {"a": graph.var("a", self._width - 1), "b": graph.var("b")}
-        self._value = formula.read(text, {**scope, **self._row, **coordinates(x)})
+            scope = {**scope, **self._row, **coordinates(self._row["a"], "a")}
+        self._value = formula.read(text, {**scope, **coordinates(x)})
         if self._value.size > 1:
             raise InputError(f"x has {x.size} coordinates, so this is a vector; add it up with sum(...)")
         self._gradient = calculus.gradient(self._value, x)

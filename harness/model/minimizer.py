@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 
-from harness.model import calculus
+from harness.model import calculus, graph
 from harness.model.domain import Domain
 from harness.model.errors import InputError
+from harness.model.local import regular_minimum
 from harness.model.loss import Loss
 from harness.model.operations import Array
 
@@ -56,7 +57,8 @@ def verify(loss: Loss, domain: Domain, minimizer: Array) -> None:
 def solve(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None:
     """A global minimiser, and whether it is the only one; None where that is not certain.
 
-    It is certain for a convex quadratic, and where the loss attains a lower bound that its formula shows.
+    It is certain for a convex quadratic, where the formula shows a lower bound that is attained, and at a
+    regular minimum of a formula that is plainly convex.
     """
     if loss.x.size <= MOST_DENSE and (matrix := hessian(loss)) is not None:
         point = start
@@ -68,10 +70,25 @@ def solve(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None
         stationary = abs(loss.gradients(point)).max() <= 1e3 * flat * (1 + abs(point).max())
         if curvatures[0] >= -flat and stationary and domain.holds(point):
             return point, bool(curvatures[0] > flat)
+    return _at_lower_bound(loss, domain, start) or _of_convex(loss, domain, start)
+
+
+def _of_convex(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None:
+    value = loss.value(loss.x)
+    if loss.opaque or len(graph.order([value])) > 500 or not calculus.convex(value, loss.x):
+        return None
+    found = regular_minimum(loss, _descend(loss, start))
+    if not found or found.valley or found.curvature < 1e-9 or not domain.holds(found.point):
+        return None
+    return _roundest(loss, found.point), True
+
+
+def _at_lower_bound(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None:
     bound = calculus.lower_bound(loss.value(loss.x))
     if not np.isfinite(bound):
         return None
-    starts = domain.nearest(np.vstack([start, *around(start, np.array([1.0, 3.0, 10.0]), 4)]))
+    others = around(start, np.array([1.0, 3.0, 10.0]), 4)[: 3 * (loss.rows < 100)]
+    starts = domain.nearest(np.vstack([start, *others]))
     ends = [_roundest(loss, _descend(loss, point)) for point in starts]
     found = [
         end
@@ -82,7 +99,9 @@ def solve(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None
     ]
     if not found or loss.values(around(found[0], np.ones(1), 8)[0]).min() <= bound + 1e-20:
         return None  # the bound is not attained, or only approached far away
-    return found[0], all(np.allclose(a, b, atol=1e-6) for a, b in itertools.pairwise(found))
+    return found[0], len(starts) > 1 and all(
+        np.allclose(a, b, atol=1e-6) for a, b in itertools.pairwise(found)
+    )
 
 
 def _descend(loss: Loss, point: Array) -> Array:

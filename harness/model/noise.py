@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from harness.model import calculus, formula, graph
+from harness.model import calculus, formula, graph, reshuffle
 from harness.model.asymptote import Asymptote
 from harness.model.errors import InputError
 from harness.model.graph import PATH, N, Node, apply
@@ -61,6 +61,7 @@ LAWS = {
 SIGNATURES: dict[str, dict[str, str | None]] = {
     "none": {},
     "minibatch": {"size": "1"},
+    "reshuffle": {"size": "1"},
     **{name: law.parameters for name, law in LAWS.items()},
 }
 MAX_BATCH = 4096
@@ -73,6 +74,7 @@ class Noise:
     source: str | None = None
     count: int = 0  # raw numbers for each step
     batch: int = 0
+    reshuffled: bool = False  # the rows come in epochs without replacement
     added: Node = graph.ZERO
     variance: Node = graph.ZERO  # of each coordinate of `added`; negative where it is infinite
     largest: Node = graph.ZERO  # the size of the largest of n values of `added`
@@ -94,10 +96,12 @@ def draws(count: int) -> Node:
 def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
     name, given = formula.call(text, SIGNATURES, "noise law")
     values = {key: formula.build(tree, scope) for key, tree in given.items()}
-    if name == "minibatch":
+    if name in ("minibatch", "reshuffle"):
         size = formula.fixed(values["size"])
         if values["size"].size > 1 or size % 1 or not 1 <= size <= MAX_BATCH:
             raise InputError(f"the size of a minibatch is a whole number from 1 to {MAX_BATCH}")
+        if name == "reshuffle":
+            return Noise("coarse", reshuffle.WORDS, int(size), reshuffled=True)
         return Noise("fine", int(size), int(size))
     if name == "none":
         return Noise()
@@ -109,7 +113,7 @@ def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
         raise InputError(f"the scale has {values[scale_name].size} coordinates, and x has {dimension}")
     if not values[scale_name].varies and not np.any(formula.fixed(values[scale_name])):
         return Noise()
-    values = {key: as_argument(key, value) for key, value in values.items()}
+    values = {key: graph.as_argument(key, value) for key, value in values.items()}
     scale = values[scale_name]
     raw = {word: graph.leaf("draws", i * dimension, dimension) for i, word in enumerate("uw")}
     names = {**values, **raw, "n": N}
@@ -130,8 +134,3 @@ def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
         unbounded=law.largest != "1",
         tail=float(sequence_of(values[law.tail])(2.0**20)) if law.tail else None,
     )
-
-
-def as_argument(name: str, value: Node) -> Node:
-    """A plain number as a kernel argument, so that another value of it needs no new kernel."""
-    return graph.param(name, value.literal) if value.op == "const" else value

@@ -40,6 +40,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "min": np.minimum,
     "max": np.maximum,
+    "gcd": lambda a, b: np.gcd(*(np.rint(v).astype(np.int64) for v in (a, b))).astype(float),
     "lt": np.less,
     "le": np.less_equal,
     "eq": np.equal,
@@ -49,5 +50,5 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 
 CONDITIONS = frozenset({"lt", "le", "eq", "and", "or"})
-SWITCHES = frozenset({"sign", "floor", "min", "max", "where"})  # these can make a kink or a jump
+SWITCHES = frozenset({"sign", "floor", "min", "max", "top", "where"})  # these can make a kink or a jump
 PARTIAL = frozenset({"div", "pow", "sqrt", "log", "log1p", "gamma"})  # undefined somewhere

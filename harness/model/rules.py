@@ -46,23 +46,39 @@ class Rule:
         return {name: assigned[name] for name in state}
 
 
-_ADAM = ("m = beta1*m + (1 - beta1)*g", "v = beta2*v + (1 - beta2)*g^2")
-_ADAM_MOVE = "step/(1 - beta1^n) * m/(sqrt(v*(1/(1 - beta2^n))) + eps)"
-_ADAM_PARAMETERS = {"beta1": "0.9", "beta2": "0.999", "eps": "1e-8"}
+_DECAYED = "d = where(weight_decay == 0, g, g + weight_decay*x)"
+_ADAM = ("m = beta1*m + (1 - beta1)*d", "v = beta2*v + (1 - beta2)*d^2")
+_ADAM_MOVE = "step/(1 - beta1^n) * m/(sqrt({}*(1/(1 - beta2^n))) + eps)"
+_ADAM_PARAMETERS = {"beta1": "0.9", "beta2": "0.999", "eps": "1e-8", "weight_decay": "0"}
+_HEAVY_BALL = ["v = alpha*v + step*g", "x = x - v"]
+_AVERAGED = Rule(["v = beta*v + (1 - beta)*g", "x = x - step*v"], {"v": "0"}, "x", {"beta": None}, "beta")
 
 RULES = {
     "sgd": Rule(["x = x - step*g"]),
-    "msgd": Rule(["v = alpha*v + step*g", "x = x - v"], {"v": "0"}, "x", {"alpha": None}, "alpha"),
-    "shb": Rule(["v = beta*v + (1 - beta)*g", "x = x - step*v"], {"v": "0"}, "x", {"beta": None}, "beta"),
-    "nesterov": Rule(
-        ["v = alpha*v + step*g", "x = x - v"], {"v": "0"}, "x - alpha*v", {"alpha": None}, "alpha"
+    "msgd": Rule(_HEAVY_BALL, {"v": "0"}, "x", {"alpha": None}, "alpha"),
+    "nesterov": Rule(_HEAVY_BALL, {"v": "0"}, "x - alpha*v", {"alpha": None}, "alpha"),
+    "shb": _AVERAGED,
+    "sgd_m": _AVERAGED,
+    "sgd_h": Rule(
+        ["y = project(x - step*g + beta*(x - before))", "before = x", "x = y"],
+        {"before": "x"},
+        parameters={"beta": None},
+        momentum="beta",
     ),
     "iterate_averaging": Rule(
         ["z = project(z - step*g)", "x = (1 - c)*x + c*z"], {"z": "x"}, parameters={"c": None}
     ),
+    "ftrl_sgdm": Rule(
+        [
+            "m = m + alpha/cumsum(alpha)*(g - m)",
+            "x = x + next(alpha/cumsum(alpha))*(first - cumsum(alpha)*step*m - x)",
+        ],
+        {"m": "0", "first": "x"},
+        parameters={"alpha": "1"},
+    ),
     "torch_sgd": Rule(
         [
-            "d = g + weight_decay*x",
+            _DECAYED,
             "v = momentum*v + where(n > 1 and momentum > 0, 1 - dampening, 1)*d",
             "x = x - step*where(nesterov > 0, d + momentum*v, v)",
         ],
@@ -70,11 +86,59 @@ RULES = {
         parameters={"momentum": "0", "dampening": "0", "nesterov": "0", "weight_decay": "0"},
         momentum="momentum",
     ),
-    "adam": Rule([*_ADAM, f"x = x - {_ADAM_MOVE}"], {"m": "0", "v": "0"}, "x", _ADAM_PARAMETERS, "beta1"),
+    "adagrad": Rule(
+        [
+            _DECAYED,
+            "s = s + d^2",
+            "x = x - step/(1 + (n - 1)*lr_decay) * d/(sqrt(s + initial_accumulator_value) + eps)",
+        ],
+        {"s": "0"},
+        parameters={"eps": "1e-10", "initial_accumulator_value": "0", "lr_decay": "0", "weight_decay": "0"},
+    ),
+    "rmsprop": Rule(
+        [
+            _DECAYED,
+            "s = alpha*s + (1 - alpha)*d^2",
+            "m = alpha*m + (1 - alpha)*d",
+            "v = momentum*v + d/(sqrt(where(centered > 0, s - m^2, s)) + eps)",
+            "x = x - step*v",
+        ],
+        {"s": "0", "m": "0", "v": "0"},
+        parameters={"alpha": "0.99", "eps": "1e-8", "weight_decay": "0", "momentum": "0", "centered": "0"},
+        momentum="momentum",
+    ),
+    "adam": Rule(
+        [_DECAYED, *_ADAM, f"x = x - {_ADAM_MOVE.format('v')}"],
+        {"m": "0", "v": "0"},
+        parameters=_ADAM_PARAMETERS,
+        momentum="beta1",
+    ),
+    "adam_eps_hat": Rule(
+        [_DECAYED, *_ADAM, "x = x - step*sqrt(1 - beta2^n)/(1 - beta1^n) * m/(sqrt(v) + eps)"],
+        {"m": "0", "v": "0"},
+        parameters=_ADAM_PARAMETERS,
+        momentum="beta1",
+    ),
+    "amsgrad": Rule(
+        [_DECAYED, *_ADAM, "u = max(u, v)", f"x = x - {_ADAM_MOVE.format('u')}"],
+        {"m": "0", "v": "0", "u": "0"},
+        parameters=_ADAM_PARAMETERS,
+        momentum="beta1",
+    ),
     "adamw": Rule(
-        [*_ADAM, f"x = (1 - step*weight_decay)*x - {_ADAM_MOVE}"],
+        ["d = g", *_ADAM, f"x = (1 - step*weight_decay)*x - {_ADAM_MOVE.format('v')}"],
         {"m": "0", "v": "0"},
         parameters={**_ADAM_PARAMETERS, "weight_decay": "0.01"},
         momentum="beta1",
     ),
 }
+
+
+def read_method(text: str, scope: formula.Scope) -> tuple[Rule, dict[str, Node]]:
+    """A built-in rule, and its coefficients. An option that is off stays a literal, and so costs nothing."""
+    name, given = formula.call(text, {name: rule.parameters for name, rule in RULES.items()}, "method")
+    values = {key: formula.build(tree, scope) for key, tree in given.items()}
+    off = {
+        key for key, default in RULES[name].parameters.items() if default == "0" and values[key] is graph.ZERO
+    }
+    return RULES[name], {key: v if key in off else graph.as_argument(key, v) for key, v in values.items()}

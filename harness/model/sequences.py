@@ -26,8 +26,10 @@ class Sequence:
         self._nodes = graph.order([root])
         used = graph.operations([root], STEP)
         self._sums = "cumsum" in used
+        powers = any(node.op == "pow" and node.args[1].varies for node in self._nodes)
+        self._overflows = powers or bool(used & {"gamma", "exp"})
         self.stepwise = self._sums or "call" in used
-        self.smooth = not self.stepwise and not used & {"floor", "sin", "cos", "eq"}
+        self.smooth = not self.stepwise and not used & {"floor", "sin", "cos", "eq", "gcd"}
         # The largest n worth asking for: sums cost every n on the way, and the others lose their digits.
         self.reach = 2.0 ** (20 if self.stepwise else 30 if "gamma" in used else 300 if self.smooth else 50)
         # For each mode, the running sums at the start of each chunk reached so far.
@@ -65,11 +67,16 @@ class Sequence:
         with np.errstate(all="ignore"):
             for node in self._nodes:
                 args = [plain[arg] for arg in node.args]
+                if node.op in ("mul", "div") and self._overflows and not logs:
+                    # An overflow must reach the root as NaN, and not as a wrong but finite number.
+                    args = [np.where(np.isinf(arg), np.nan, arg) for arg in args]
                 if node.op == "cumsum":
                     plain[node] = np.cumsum(args[0] + 0 * plain[N], axis=-1) + carry.get(node, 0.0)
                     carry[node] = plain[node][..., -1:].copy()
                 elif node.op == "call":
-                    plain[node] = np.array([node.data(int(i)) for i in n], dtype=float).reshape(1, 1, -1)
+                    whole = (np.broadcast_to(arg, (1, 1, len(n))).ravel().astype(np.int64) for arg in args)
+                    values = [node.data(*at) for at in zip(*(arg.tolist() for arg in whole), strict=True)]
+                    plain[node] = np.array(values, dtype=float).reshape(1, 1, -1)
                 elif node is not N:
                     plain[node] = Arrays().operation(node)(*args)
                 if logs and node.op not in CONDITIONS:

@@ -2,24 +2,30 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
-from harness.model import formula, graph, minimizer
+from harness.model import formula, graph, minimizer, reshuffle
 from harness.model.arrays import evaluate
 from harness.model.asymptote import Asymptote
+from harness.model.data import read_data
 from harness.model.domain import Domain
 from harness.model.errors import InputError
-from harness.model.experiment import Experiment, numbers
+from harness.model.experiment import Experiment, mentions, numbers
 from harness.model.formula import reading
 from harness.model.graph import PATH, N, Node
-from harness.model.keys import RESERVED, read_let, read_loss, read_points, read_rule, table_of, text_of
+from harness.model.horizon import across_horizons, names_horizon, takes_horizon, without_stairs
+from harness.model.iterate import KINDS, newest_part
+from harness.model.keys import RESERVED, read_dimension, read_let, read_loss, read_points, read_rule, text_of
 from harness.model.loss import coordinates
-from harness.model.noise import as_argument, draws, read_noise
+from harness.model.named import check_classes, written_out
+from harness.model.noise import draws, read_noise
 from harness.model.operations import SWITCHES, Array
-from harness.model.rules import RULES
+from harness.model.rules import read_method
 from harness.model.sequences import Sequence, evaluate_at, sequence_of
+from harness.model.span import Span
 
 AVERAGE = "the average"  # with a space, so that no formula can name it
 
@@ -29,38 +35,67 @@ class System:
 
     one_sided = False
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, horizon: int | None = None, terms_only: bool = False) -> None:
+        """An experiment that names T is read at this horizon, or else at one that stands for all.
+
+        With `terms_only`, best(m) and mean(m) are read as m.
+        """
         for key in ("loss", "step"):
             if getattr(experiment, key) is None:
-                raise InputError(f"'{key}' is missing: give it as a key or as --{key}")
-        self.let = read_let(experiment.let)
-        self.start, self._stated = read_points(experiment)
-        self.x = graph.var("x", len(self.start))
-        self.loss = read_loss(experiment, self.x, self.let)
+                where = "above the first table" if key in experiment.versus else "as a key"
+                raise InputError(f"'{key}' is missing: give it {where} or as --{key}")
+        self.stated, self._terms_only = experiment, terms_only
+        experiment = written_out(experiment)
+        self.growing = mentions(experiment.dimension, "T")
+        self.horizon = horizon or (names_horizon(experiment) and (16 if self.growing else 1 << 20)) or None
+        data = None
+        if experiment.data is not None and not callable(experiment.loss):
+            data = read_data(experiment.data, experiment.target_column)
+            check_classes(self.stated, data[:, -1])
+        self.let = read_let(experiment, graph.param("T", self.horizon) if self.horizon else None, data)
+        self.x = graph.var("x", read_dimension(experiment, self.let, data))
+        self.start, self._stated = read_points(experiment, self.let, self.x.size)
+        self.loss = read_loss(experiment, self.x, self.let, data)
         with reading("domain", experiment.domain):
             self.domain = Domain.read(text_of(experiment.domain or "none"), self.let)
         if experiment.start is None:
             self.start = self.domain.nearest(self.start)[0]
         method = experiment.method or (None if experiment.rule else "sgd")
         noise = experiment.noise or ("minibatch(1)" if self.loss.rows else "gaussian(1)")
-        self.experiment = dataclasses.replace(experiment, start=self.start, method=method, noise=noise)
+        start = (experiment.start if experiment.start is not None else 1) if self.growing else self.start
+        self.experiment = dataclasses.replace(experiment, start=start, method=method, noise=noise)
+        self.span = Span.read(experiment, {name: v for name, v in self.let.items() if name != "T"})
         self._check_points()
         self._read_rule()
-        self._read_iterate()
+        self._running: dict[str, Node] = {}  # the updates of variables that are not the rule's
+        self.inner: list[tuple[str, Node]] = []  # each best(...) and mean(...), with the metric inside it
         # A variable is a vector if its update is one, which can make others vectors in turn.
         while sizes := self._build_step():
             self.state |= {name: graph.var(name, size) for name, size in sizes.items()}
         self.first = self._first_values()
-        self.n_range = self._read_range()
-        self._check_schedules()
+        n = np.unique(np.r_[1:257, np.floor(2 ** np.arange(8, 16.1, 0.25))])
+        self.check_schedules(n[n < (self.horizon or self.span.last or np.inf)])
+
+    def for_horizon(self, horizon: int) -> "System":
+        """The run that ends at this T."""
+        system = System(self.stated, horizon, self._terms_only)
+        if "_solved" in self.__dict__ and system._problem is self._problem and not self.growing:
+            system.__dict__["_solved"] = self._solved
+        return system
+
+    @property
+    def _problem(self) -> Node:
+        return self.loss.value(self.domain.project(self.x))
 
     def _check_points(self) -> None:
         if not self.domain.holds(self.start):
             raise InputError("start lies outside the domain")
-        if not (
-            np.isfinite(self.loss.values(self.start)).all()
-            & np.isfinite(self.loss.gradients(self.start)).all()
-        ):
+        # A pass over all rows can take a network minutes.
+        rows = graph.param("some rows", np.arange(64)) if self.loss.opaque and self.loss.rows > 64 else None
+        found = evaluate(
+            [self.loss.value(self.x, rows), self.loss.gradient(self.x, rows)], {self.x: self.start}
+        )
+        if not all(np.isfinite(values).all() for values in found):
             raise InputError("the loss or its gradient is undefined at the start; choose another start")
         if self._stated is not None:
             minimizer.verify(self.loss, self.domain, self._stated)
@@ -74,11 +109,7 @@ class System:
             self.rule = read_rule(experiment.rule)
         else:
             with reading("method", experiment.method):
-                signatures = {name: rule.parameters for name, rule in RULES.items()}
-                name, given = formula.call(text_of(experiment.method), signatures, "method")
-                for key, tree in given.items():
-                    self.coefficients[key] = as_argument(key, formula.build(tree, {**self.let, "n": N}))
-            self.rule = RULES[name]
+                self.rule, self.coefficients = read_method(text_of(experiment.method), {**self.let, "n": N})
         with reading("rule", "state"):
             scope = {**self.let, **coordinates(self.x)}
             self._starts = {
@@ -86,11 +117,16 @@ class System:
             }
         for name in self._starts.keys() & RESERVED:
             raise InputError(f"'{name}' cannot name a rule's state; choose another name")
-        for name, value in table_of("initial", experiment.initial).items():
+        for name, value in experiment.initial.items():
             if name not in self._starts:
                 raise InputError(f"[initial] sets '{name}', and the rule's state is {list(self._starts)}")
             self._starts[name] = graph.param(name, numbers(f"[initial] {name}", value))
         self.state = {"x": self.x} | {name: graph.var(name, v.size) for name, v in self._starts.items()}
+        self.iterate = self.x
+        with reading("iterate", experiment.iterate):
+            if formula.call(text_of(experiment.iterate), KINDS, "iterate")[0] != "last":
+                self.iterate = self.state[AVERAGE] = graph.var(AVERAGE, self.x.size)
+                self._starts[AVERAGE] = self.x
 
     def _build_step(self) -> dict[str, int]:
         """Build one step. Return the variables that turned out longer than they were taken to be."""
@@ -102,8 +138,13 @@ class System:
             self.noise = read_noise(text_of(self.experiment.noise), names, self.x.size)
             if self.noise.batch and not self.loss.rows:
                 raise InputError("a minibatch needs a loss over data")
+            if self.noise.reshuffled and self.noise.batch > self.loss.rows:
+                raise InputError(f"the data have only {self.loss.rows} rows")
         batch = None
-        if self.noise.batch:
+        if self.noise.reshuffled:
+            self.state[reshuffle.KEY] = graph.var(reshuffle.KEY, reshuffle.WORDS)
+            batch, self._running[reshuffle.KEY] = reshuffle.reshuffled(self.loss.rows, self.noise.batch)
+        elif self.noise.batch:
             batch = graph.apply("floor", abs(draws(self.noise.batch)) * graph.param("rows", self.loss.rows))
         self.step, self.update = self.step_with(self.noise.added, batch)
         if "g_sq_sum" in self.update:
@@ -136,31 +177,33 @@ class System:
         if earlier in graph.order(update.values()):
             update["g_sq_sum"] = earlier + g_sq
         if self.iterate is not self.x:
-            update[AVERAGE] = self.iterate + (update["x"] - self.iterate) * (1 / (N + 1))
-        return step, update
+            with reading("iterate", self.experiment.iterate):
+                scope = {**self.let, "n": N, **({} if step.varies & PATH else {"step": step})}
+                part = newest_part(self.experiment.iterate, scope, self.horizon or self.span.last or 256)
+            update[AVERAGE] = self.iterate + (update["x"] - self.iterate) * part
+        return step, update | self._running
 
     def _read_step(self, scope: formula.Scope) -> Node:
         step = self.experiment.step
         if callable(step):
-            return graph.shaped("call", [N], 1, step)
+            return graph.shaped("call", [N, self.let["T"]] if takes_horizon(step) else [N], 1, step)
         with reading("step", step):
             node = formula.read(text_of(step), scope)
             if node.size > 1:
                 raise InputError("a step is one number, not a vector")
-        return as_argument("step", node)
+        g_sq: Any = scope["g_sq"]
+        if g_sq in graph.order([node]):  # Polyak's step is 0/0 where the gradient is 0, and stays put
+            node = graph.where(graph.apply("or", g_sq > 0, abs(node) < np.inf), node, 0 * g_sq)
+        return graph.as_argument("step", node)
 
-    def _read_iterate(self) -> None:
-        with reading("iterate", self.experiment.iterate):
-            name, _ = formula.call(text_of(self.experiment.iterate), {"last": {}, "average": {}}, "iterate")
-        self.iterate = self.x
-        if name == "average":
-            self.iterate = self.state[AVERAGE] = graph.var(AVERAGE, self.x.size)
-            self._starts[AVERAGE] = self.x
+    @property
+    def starts(self) -> list[Node]:
+        """Each variable at n = 1, as a formula in x."""
+        starts = {"x": self.x, **self._starts}
+        return [graph.spread(starts.get(name, graph.ZERO), v.size) for name, v in self.state.items()]
 
     def _first_values(self) -> dict[str, Array]:
-        starts = {"x": self.x, **self._starts}
-        roots = [graph.spread(starts.get(name, graph.ZERO), v.size) for name, v in self.state.items()]
-        values = evaluate(roots, {self.x: self.start})
+        values = evaluate(self.starts, {self.x: self.start})
         if not all(np.isfinite(value).all() for value in values):
             raise InputError("the rule's state is undefined at the start")
         return {name: value[0] for name, value in zip(self.state, values, strict=True)}
@@ -175,10 +218,6 @@ class System:
     def positions(self) -> list[str]:
         """The points that feed back into the step."""
         return [name for name in self.points if name != AVERAGE]
-
-    def _check_schedules(self) -> None:
-        n = np.unique(np.r_[1:257, np.floor(2 ** np.arange(8, 16.1, 0.25))])
-        self.check_schedules(n[n < (self.n_range[1] or np.inf)])
 
     def check_schedules(self, n: Array) -> None:
         """Refuse a step or coefficient that is undefined or out of range at one of these n."""
@@ -203,16 +242,31 @@ class System:
 
     @property
     def step_form(self) -> Asymptote | None:
-        return Asymptote.of(self.schedule) if self.schedule else None
+        return Asymptote.of(self.step_trends[0]) if self.schedule else None
+
+    @functools.cached_property
+    def step_trends(self) -> list[Sequence]:
+        """The schedule. One that names T is taken across horizons: half way through a run, early and late."""
+        if not self.schedule or self.let.get("T") not in graph.order([self.step]):
+            return [self.schedule] if self.schedule else []
+        return [
+            across_horizons(without_stairs(self.step), self.let["T"], share) for share in (0.5, 0.25, 0.9)
+        ]
 
     @property
     def steps_vanish(self) -> bool:
         return bool(self.step_form and self.step_form.vanishes)
 
     @property
+    def epochs(self) -> tuple[int, float]:
+        """Under reshuffling: after how many steps batches and epochs line up again, and an epoch's steps."""
+        rows, size = (self.loss.rows, self.noise.batch) if self.noise.reshuffled else (1, 1)
+        return rows // math.gcd(rows, size), rows / size
+
+    @property
     def momentum(self) -> Sequence | None:
         node = self.coefficients.get(self.rule.momentum or "")
-        return sequence_of(node) if node and node.size == 1 else None
+        return across_horizons(node, self.let.get("T"), 0.5) if node and node.size == 1 else None
 
     @functools.cached_property
     def _solved(self) -> tuple[Array, bool] | None:
@@ -240,27 +294,55 @@ class System:
             raise InputError("the loss has several minimisers; give minimizer to say which one is meant")
         return graph.norm_sq(self.iterate - graph.param("minimizer", self.minimizer))
 
-    def metric(self, text: str) -> Node:
-        """A scalar formula of the state at step n. `grad`, `gap` and `dist_sq` refer to the iterate."""
+    def metric(self, text: str, vector: bool = False) -> Node:
+        """A formula of the state at step n. `grad`, `gap` and `dist_sq` refer to the iterate."""
         grad_sq = graph.norm_sq(grad := self.loss.gradient(self.iterate))
         names = {"grad": grad, "grad_sq": grad_sq, "grad_norm": graph.apply("sqrt", grad_sq)}
         lazy = {"gap": lambda: self._gap(self.iterate), "dist_sq": self._dist_sq}
         lazy["loss"] = lambda: self.loss.value(self.iterate)
-        scope = {**self._in_n(), **self.state, **coordinates(self.iterate), **names, **lazy}
+        scope = {
+            "query": self.query,
+            **self._in_n(),
+            **self.state,
+            **coordinates(self.iterate),
+            **names,
+            **lazy,
+        }
         with reading("metric", text):
-            node = formula.read(text, scope)
-            if node.size > 1:
+            functions = {name: functools.partial(self._so_far, name) for name in ("best", "mean")}
+            node = formula.read(text, scope, {**functions, "grad_at": self._gradient_at})
+            if node.size > 1 and not vector:
                 raise InputError("this is a vector; take its norm(...)")
             if not node.varies & PATH:
                 raise InputError("this does not depend on the run")
         return node
+
+    def _gradient_at(self, point: Node) -> Node:
+        if point.size not in (1, self.x.size):
+            raise InputError(f"grad_at takes a point of {self.x.size} coordinates")
+        return self.loss.gradient(graph.spread(point, self.x.size))
+
+    def _so_far(self, kind: str, metric: Node) -> Node:
+        """The least or the mean of the metric over steps 1..n. A new variable keeps it up to n - 1."""
+        if metric.size > 1:
+            raise InputError(f"{kind}(...) is over the steps so far, and takes one number, not a vector")
+        if self._terms_only:
+            return metric
+        if (kind, metric) not in self.inner:
+            self.inner.append((kind, metric))
+        name = f"the {kind} of {self.inner.index((kind, metric))}"
+        kept = self.state[name] = graph.var(name)
+        now = graph.apply("min", metric, kept) if kind == "best" else kept + (metric - kept) * (1 / N)
+        self.update[name] = self._running[name] = now
+        self.first[name] = np.array([1e300 if kind == "best" else 0.0])
+        return now
 
     def sequence(self, text: str) -> Sequence:
         """A rate or a bound: a formula in n, which may use the step."""
         node = formula.read(text, self._in_n())
         if node.size > 1:
             raise InputError("this is a vector, and one number is needed")
-        return sequence_of(node)
+        return across_horizons(node, self.let.get("T"))
 
     @property
     def kinked(self) -> bool:
@@ -291,22 +373,5 @@ class System:
         each = evaluate_at([graph.spread(self.noise.variance, self.x.size)], {self.query: points}, n)[0]
         return np.where(each < 0, np.inf, each).sum(-1)
 
-    def number(self, key: str, text: Any) -> float:
-        with reading(key, text):
-            node = formula.read(text_of(text), self.let)
-            if node.size > 1 or not np.isfinite(value := formula.fixed(node)):
-                raise InputError("this must be one number")
-        return value
-
-    def _read_range(self) -> tuple[int, int | None]:
-        """The first and the last n that a bound speaks of."""
-        given = {"from": self.experiment.from_, "to": self.experiment.to}
-        first, last = (None if text is None else self.number(key, text) for key, text in given.items())
-        if any(n is not None and (n % 1 or not 1 <= n <= 2**40) for n in (first, last)) or (first or 1) > (
-            last or np.inf
-        ):
-            raise InputError("from and to are whole numbers from 1 to 2^40, with from no larger than to")
-        return int(first or 1), int(last) if last else None
-
     def _in_n(self) -> dict[str, Any]:
-        return {**self.let, "n": N, **({"step": self.step} if self.schedule else {})}
+        return {"T": N, **self.let, "n": N, **({"step": self.step} if self.schedule else {})}

@@ -24,26 +24,31 @@ ROWS_AT_ONCE = 1 << 20  # paths times data rows in one call of the function
 class ModuleLoss:
     """`criterion(module(inputs), targets)` as a function of the module's trainable parameters.
 
-    The module is copied, in float64 and in evaluation mode. Its parameters are the default start.
+    The module is copied, in this dtype and in evaluation mode. Its parameters are the default start.
     Pass `data=(inputs, targets)` to the experiment; the criterion must give the mean over the rows.
     """
 
-    def __init__(self, module: Any, criterion: Callable[[Any, Any], Any]) -> None:
-        self.criterion = criterion
-        self._copies = {"cpu": copy.deepcopy(module).cpu().double().eval()}
+    def __init__(self, module: Any, criterion: Callable[[Any, Any], Any], dtype: Any = torch.float64) -> None:
+        self.criterion, self.dtype = criterion, dtype
+        self._copies = {"cpu": copy.deepcopy(module).to("cpu", dtype).eval()}
         trained = {name: p for name, p in self._copies["cpu"].named_parameters() if p.requires_grad}
         self._shapes = {name: p.shape for name, p in trained.items()}
-        self.start = torch.nn.utils.parameters_to_vector(trained.values()).detach().numpy()
+        self.start = torch.nn.utils.parameters_to_vector(trained.values()).detach().double().numpy()
 
-    def __call__(self, x: Any, inputs: Any, targets: Any) -> Any:
+    def _cast(self, tensor: Any) -> Any:
+        return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
+
+    def outputs(self, x: Any, inputs: Any) -> Any:
         if str(x.device) not in self._copies:
             self._copies[str(x.device)] = copy.deepcopy(self._copies["cpu"]).to(x.device)
-        pieces = x.split([shape.numel() for shape in self._shapes.values()])
+        pieces = self._cast(x).split([shape.numel() for shape in self._shapes.values()])
         parameters = {
             name: p.view(shape) for (name, shape), p in zip(self._shapes.items(), pieces, strict=True)
         }
-        outputs = torch.func.functional_call(self._copies[str(x.device)], parameters, (inputs,))
-        return self.criterion(outputs, targets)
+        return torch.func.functional_call(self._copies[str(x.device)], parameters, (self._cast(inputs),))
+
+    def __call__(self, x: Any, inputs: Any, targets: Any) -> Any:
+        return self.criterion(self.outputs(x, inputs), self._cast(targets))
 
 
 class TorchLoss(Loss):

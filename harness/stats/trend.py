@@ -37,8 +37,13 @@ class Trend:
         """It rises by more than the margin, and is not about to stop."""
         return min(self.slope.low(z), self.limit.low(z)) > margin
 
-    def stays_bounded(self, margin: float, z: float) -> bool:
-        """It rises by less than the margin, and is not about to start."""
+    def stays_bounded(self, margin: float, z: float, plunges: bool = False) -> bool:
+        """It rises by less than the margin, and is not about to start.
+
+        A curve that is known to plunge to nothing hides no slower part, so it may bend as it can afford to.
+        """
+        if plunges and self.limit.high(z) < -1 and self.slope.high(z) < -1:
+            return True
         most_bend = margin if self.slope.high(z) < -margin else 2 * margin
         return self.ends_bounded(margin, z) and self.bend.high(z) < most_bend
 

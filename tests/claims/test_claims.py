@@ -241,7 +241,7 @@ def test_bad_claims(judge, claim, cause):
 )
 def test_any_text_is_a_claim_or_a_clear_error(text):
     try:
-        assert read_claim(text).metric is not None
+        assert read_claim(text).kind
     except InputError as error:
         message = str(error)
     else:

@@ -76,6 +76,7 @@ def test_each_statement_is_checked_on_twenty_different_instances(theorem, seed):
     general = theorem.corrected or theorem.printed
     assert isinstance(general, ForAll)
     assert isinstance(theorem.printed, ForAll) == (theorem.corrected is None)
-    keys = [case.experiment.keys() for case in general.draw(seed)]
-    assert len({str(experiment) for experiment in keys}) >= 20
-    assert len({len(experiment["start"]) for experiment in keys}) >= 3
+    cases = general.draw(seed)
+    assert len({(case.claim, str(case.experiment.keys())) for case in cases}) >= 20
+    if cases[0].experiment.loss:
+        assert len({len(case.experiment.start) for case in cases}) >= 3

@@ -41,6 +41,18 @@ KINDS = {
     },
     "least squares": {"loss": "(dot(a, x) - b)^2/2", "data": ROWS, "noise": "minibatch(3)"},
     "logistic": {"loss": "log(1 + exp(-b*dot(a, x)))", "data": ROWS, "noise": "gaussian(0.1)"},
+    "reshuffled": {
+        "loss": "least_squares",
+        "data": ROWS,
+        "noise": "reshuffle(1)",
+        "method": "rmsprop(momentum=0.5)",
+    },
+    "prefix": {
+        "loss": "max(prefix(x*index)) - min(x)",
+        "start": [0.5, -1, 2],
+        "method": "adagrad",
+        "iterate": "weighted(n)",
+    },
     "matrix": {
         "loss": "norm(M @ x - 1)^2",
         "start": [1, 2, 3, 4, 5, 6, 7],

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from harness import Experiment, check
-from harness.claims.decide import Check, decide
+from harness.claims.request import Request
 from harness.claims.settings import Settings
 
 WAVY = Experiment(loss="sum(x^2 + 3*sin(x)^2)", start=[1, 2, 3], method="msgd(0.9)", step="0.02/sqrt(n)")
@@ -70,11 +70,7 @@ def test_a_killed_worker_changes_nothing(client):
             os.kill(pids[0], signal.SIGKILL)
 
     def measure(progress, **settings):
-        return next(
-            decide(
-                [Check.measuring("grad_sq", WAVY, Settings(engine="cpu", **settings), 8192, 30_000)], progress
-            )
-        )[1]
+        return Request("grad_sq", WAVY, Settings(engine="cpu", **settings), (8192, 30_000)).run(progress)
 
     assert measure(kill_one, executor=client.get_executor(pure=False)) == measure(lambda _: None)
     assert len(done) > 8  # most of the work came after the kill

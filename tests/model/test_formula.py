@@ -81,6 +81,10 @@ def test_any_text_is_read_or_refused_and_reads_back_the_same(text):
 def test_values_survive_overflow_on_the_way():
     assert sequence("2*gamma(n + 1)/gamma(n + 1.5)")(1e6) == pytest.approx(2e-3, rel=1e-5)
     assert sequence("0.8^n + 0.5^n").log(1e4) == pytest.approx(1e4 * math.log(0.8))
+    assert sequence("cumsum(gamma(n - 0.5)/gamma(n))")(400) == pytest.approx(
+        2 * 20 * (1 - 1 / 3200), rel=1e-6
+    )
+    assert sequence("1 + gamma(n - 0.5)/gamma(n)")(172) == pytest.approx(1 + 171.25**-0.5, rel=1e-6)
     smoothed = sequence("exp(-4*cumsum(n^-0.5)) * cumsum(exp(4*cumsum(n^-0.5))/n)")
     assert smoothed(1e6) == pytest.approx(1e-3 / 4, rel=0.01)
 

@@ -1,0 +1,114 @@
+"""The one way in, for commands, Python and pytest: a claim and an experiment, read and ready to run."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from harness.claims import replay
+from harness.claims.decide import Check, Progress, Size, decide_all
+from harness.claims.result import Result
+from harness.claims.settings import Settings
+from harness.model import formula
+from harness.model.asymptote import Asymptote
+from harness.model.errors import InputError
+from harness.model.experiment import Experiment
+from harness.model.system import System
+from harness.model.vary import Space
+
+
+class Request:
+    def __init__(
+        self,
+        claim: str | None,
+        experiment: Experiment,
+        settings: Settings,
+        size: Size | None = None,
+        points: int | None = None,
+    ) -> None:
+        """With a size it only measures; with points it sweeps. Most bad input is refused here."""
+        if not isinstance(experiment, Experiment):
+            raise InputError('the second argument must be an Experiment(loss="...", step="...")')
+        self.claim, self.settings, self.points, self.space = claim, settings, points, Space(claim, experiment)
+        verb = "run" if size else "sweep" if points is not None else "check"
+        self.extra = replay.flags({"paths": size and size[0], "steps": size and size[1], "points": points})
+        self.words: Sequence[str] = [
+            verb,
+            *[formula.tidy(str(claim))] * bool(claim),
+            *replay.flags(experiment.keys()),
+        ]
+        if not self.space:
+            self.first = Check(claim, experiment, settings, size)
+            return
+        from harness.claims import drawing, search
+
+        values: Any = self.space.grid(2)[0]
+        if self.space.family:
+            values["loss"] = drawing.examples([drawing.instances(self.space)], settings.seed, 1)[0]["loss"]
+        self.first = search.check_of(claim, self.space, values, settings)
+        if (size or self.first.claim.kind == "measure") and points is None:
+            if self.space.axes:
+                raise InputError("[vary] needs a claim to check; give each name a value with --let, or sweep")
+            self.first, self.space = (
+                Check(claim, self.space.instance(values), settings, size),
+                Space(None, Experiment()),
+            )
+
+    @property
+    def system(self) -> System | None:
+        """Where it is about one experiment."""
+        return self.first.trials[0].system if self.first.trials and not self.space else None
+
+    def run(self, progress: Progress = lambda _: None) -> Result:
+        if self.points is not None:
+            from harness.claims.sweep import sweep
+
+            result = sweep(self.claim, self.space, self.points, self.settings, progress)
+        elif self.space:
+            from harness.claims.search import Search
+
+            result = Search(str(self.claim), self.space, self.settings, progress).run()
+        else:
+            result = decide_all([self.first], progress)[0]
+        # "auto" is more than a choice of engine: only it uses a control variate.
+        engine = result.engine if self.words[0] == "run" else self.settings.engine
+        line = replay.command([*self.words, *self.extra], self.settings, engine)
+        return dataclasses.replace(result, replay=line, theory=_sums(self.system))
+
+
+def _sums(system: System | None) -> list[str]:
+    """Whether the sums of the steps and of their powers converge."""
+    if not system or not system.schedule or system.step_trends[0] is not system.schedule:
+        return []
+    form = Asymptote.of(system.schedule)
+    ends = {power: "< ∞" if form.summable(power) else "= ∞" for power in (1, 2)}
+    higher = "= ∞ for every η"
+    if form.power < 0:
+        least = round(-1 / form.power - 2, 3) + 0.0
+        higher = "< ∞ for every η ≥ 0" if form.summable(2) else f"< ∞ for η > {least:g}"
+    how = "" if form.symbolic else " (read off far values, as algebra cannot tell)"
+    return [f"Σε {ends[1]}, Σε² {ends[2]}, Σε^(2+η) {higher}{how}"]
+
+
+def check(claim: str | None, experiment: Experiment, **settings: Any) -> Result:
+    """Judge a claim about an experiment: supported, refuted or inconclusive.
+
+    With [vary] or a family it searches for a counterexample. With no claim, or only a metric, it measures the
+    rate and suggests one. The settings are `seed`, `engine`, `threads`, `executor`, `alpha`, `margin`,
+    `budget` and `precise`. Bad input raises `InputError`.
+
+    >>> check("E[gap] = O(1/n)", Experiment(loss="x^2/2", step="0.3/n")).verdict
+    <Verdict.REFUTED: 'refuted'>
+    """
+    return Request(claim, experiment, Settings(**settings)).run()
+
+
+def run(
+    metric: str, experiment: Experiment, *, paths: int = 4096, steps: int = 4096, **settings: Any
+) -> Result:
+    """Measure the mean of a metric, or of a claim's metric, up to n = steps. There is no verdict."""
+    return Request(metric, experiment, Settings(**settings), size=(paths, steps)).run()
+
+
+def sweep(claim: str | None, experiment: Experiment, *, points: int = 20, **settings: Any) -> Result:
+    """Check the claim on a grid over the one or two names in `vary`. The result's `cells` are the map."""
+    return Request(claim, experiment, Settings(**settings), points=points).run()

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 
 from harness import Theorem
 
@@ -9,7 +10,9 @@ from harness import Theorem
 def catalogue() -> tuple[Theorem, ...]:
     """The `theorem` of every module here, so that adding one takes only its own file."""
     names = [
-        info.name for info in pkgutil.walk_packages(__path__, f"{__name__}.") if ".test_" not in info.name
+        info.name
+        for info in pkgutil.walk_packages(__path__, f"{__name__}.")
+        if not re.search(r"\.(test_|experiments)", info.name)
     ]
     found = (getattr(importlib.import_module(name), "theorem", None) for name in names)
     return tuple(sorted(filter(None, found), key=lambda theorem: (theorem.source, theorem.id)))

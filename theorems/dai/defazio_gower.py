@@ -5,31 +5,26 @@ the slides' own proof uses 1/(t + 2); and D must be the domain's diameter, where
 radius. Both may be slips in transcribing the original, which is not checked here.
 """
 
-from typing import Any
-
-from hypothesis import strategies as st
-
 from harness import Case, Counterexample, Experiment, ForAll, Theorem, Tight, assumptions, families
-from theorems.dai import A_1_1, SOURCE, a_1_1, box
+from theorems.dai import A_1_1, AVERAGING, SOURCE, TELESCOPING, UNIT, WEIGHTS, a_1_1, averaging, hard, on
 
 # With the factorial power k^[r] = gamma(k + r)/gamma(k).
 CLAIM = "E[gap] <= sqrt(2)*D*G * gamma(n + 1/2)/gamma(n + 1)"
 STEP = "D/(sqrt(2)*G) * gamma(n - 1/2)/gamma(n)"
 
 
-def method(D: float, G: float, c: str = "1/(n + 1)") -> dict[str, Any]:
-    return {"method": f"iterate_averaging({c})", "step": STEP, "let": {"D": D, "G": G}}
-
-
-@st.composite
-def instances(draw: st.DrawFn) -> Case:
-    problem = draw(families.nonsmooth())
-    D, G = problem.diameter, problem.gradient_bound
-    return Case(CLAIM, problem.experiment(**method(D, G), to=2**14), [*a_1_1(D, G), assumptions.diameter(D)])
+def instance(problem: families.Problem) -> Case:
+    return on(problem, CLAIM, problem.diameter, **averaging(STEP), to=2**14)
 
 
 kink = Experiment(
-    loss="abs(x - 0.01)", domain="box(0, 1)", start=0, minimizer=0.01, noise="none", **method(1, 1, c="1/n")
+    loss="abs(x - 0.01)",
+    domain="box(0, 1)",
+    start=0,
+    minimizer=0.01,
+    noise="none",
+    let=UNIT,
+    **averaging(STEP, c="1/n"),
 )
 
 theorem = Theorem(
@@ -37,18 +32,24 @@ theorem = Theorem(
     source=f"{SOURCE}, Theorem 1",
     statement="Under Assumption 1.1, iterate averaging with c_(t+1) = 1/(t + 1) and "
     "η_t = D/(√2 G (t + ½)^[½]) has E f(x_t) - f* ≤ √2 D G/(t + 3/2)^[½] for every t ≥ 0.",
+    method=AVERAGING,
     assumes=A_1_1,
     printed=Counterexample(
         "|x - 0.01| on [0, 1]: the first step lands on 1, with a gap of 0.99 against 0.94.",
         [Case(CLAIM, kink, a_1_1(D=1, G=1))],
     ),
-    corrected=ForAll("With c_(t+1) = 1/(t + 2), and D the diameter.", [instances()]),
+    corrected=ForAll(
+        "With c_(t+1) = 1/(t + 2), and D the diameter.",
+        [families.nonsmooth().map(instance)],
+        [WEIGHTS, assumptions.steps_like("gamma(n - 1/2)/gamma(n)")],
+    ),
+    basis=TELESCOPING,
     tight=Tight(
         "The largest of 100 coordinates on a box.",
-        [Case(CLAIM, box(100, centred=False, **method(1, 1)), [*a_1_1(D=1, G=1), assumptions.diameter(1)])],
+        [hard("box", CLAIM, **averaging(STEP))],
     ),
     false_variant=Counterexample(
         "The corrected weights, with D still the radius.",
-        [Case(CLAIM, box(100, centred=True, **method(1, 1)), a_1_1(D=1, G=1))],
+        [hard("cbox", CLAIM, **averaging(STEP))],
     ),
 )

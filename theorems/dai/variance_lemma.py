@@ -52,6 +52,7 @@ theorem = Theorem(
     source=f"{SOURCE}, Lemma 2",
     statement="If ∇f is L-Lipschitz and g_t unbiased, SGD+M has "
     "E_t Δ_t ≤ β Δ_(t-1) + 2(1 - β)² E_t|g_t - ∇f(x_t)|² + L²|x_t - x_(t-1)|²/(1 - β).",
+    method=assumptions.method("sgd_m"),
     assumes=[assumptions.unbiased_noise, assumptions.lipschitz_gradient, assumptions.constant_momentum],
     printed=ForAll("As printed.", [instances(family) for family in families.SMOOTH]),
     tight=Tight(

@@ -31,6 +31,8 @@ A_3_2 = assumptions.numbered(
 )
 A_3_3 = assumptions.numbered("Assumption 3.3", assumptions.gradient_growth)
 
+DRIFT = "follows from a drift inequality for the loss plus a multiple of |v|², not written out here"
+MSGD = assumptions.method("msgd", "sgd")
 momentum = families.choice((0, 0.5, 0.8, 0.9, 0.95))
 
 

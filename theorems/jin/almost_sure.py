@@ -8,24 +8,25 @@ bounded iterates and a few more moments the conclusion is a known result of stoc
 from hypothesis import strategies as st
 
 from harness import Case, Counterexample, ForAll, Theorem, Tight, assumptions, families
-from theorems.jin import A_3_1, A_3_2, SOURCE, decaying, momentum, quad
+from theorems.jin import A_3_1, A_3_2, MSGD, SOURCE, decaying, momentum, quad
 
 CLAIM = "grad_norm -> 0 a.s."
 
 
 @st.composite
-def instances(draw: st.DrawFn, family: families.Family) -> Case:
-    problem, alpha = draw(family()), draw(momentum)
+def instances(draw: st.DrawFn, family: families.Family, alphas: st.SearchStrategy[float] = momentum) -> Case:
+    problem, alpha = draw(family()), draw(alphas)
     # At a flat minimum, steps that fall faster than n^(-2/3) relax too slowly for a short run.
     p = draw(families.choice((0.5, 0.42) if family is families.flat_bottomed else (0.5, 0.42, 0.7, 0.9, 1)))
     step = decaying(problem, alpha, p, problem.curvature)
-    return Case(CLAIM, problem.experiment(method=f"msgd({alpha})", step=step))
+    return Case(CLAIM, problem.experiment(method=f"msgd({alpha})" if alpha else "sgd", step=step))
 
 
 theorem = Theorem(
     id="jin-3.1",
     source=f"{SOURCE}, Theorem 3.1",
     statement="Under Assumptions 3.1 and 3.2, mSGD has |∇g(θ_n)| → 0 almost surely.",
+    method=MSGD,
     assumes=[*A_3_1, *A_3_2],
     printed=Counterexample(
         "Noise of variance 1 that is ±√n with probability 1/n, under steps 1/√n.",
@@ -36,6 +37,7 @@ theorem = Theorem(
         [instances(family) for family in families.SMOOTH],
         assumes=[assumptions.enough_moments],
     ),
+    basis="a known result for stochastic approximation, and with momentum only checked",
     tight=Tight(
         "Pareto noise of index 3.5 under steps n^-0.42, where any index up to 2.38 fails.",
         [Case(CLAIM, quad(0.5, "n^-0.42", "pareto(3.5, 1)"))],

@@ -9,7 +9,7 @@ import math
 from hypothesis import strategies as st
 
 from harness import Case, Counterexample, ForAll, Theorem, Tight, assumptions, families
-from theorems.jin import A_3_1, A_3_3, SOURCE, momentum, quad, small_step
+from theorems.jin import A_3_1, A_3_3, DRIFT, MSGD, SOURCE, momentum, quad, small_step
 
 
 @st.composite
@@ -33,6 +33,7 @@ theorem = Theorem(
     source=f"{SOURCE}, Proposition 3.1",
     statement="Under Assumptions 3.1 and 3.3, with one minimiser, for each φ_0 > 0 there are μ_0 and n_0 "
     "such that E|∇g(θ_n)|² ≤ φ_0 for every constant step under μ_0 and every n > n_0.",
+    method=MSGD,
     assumes=[
         *A_3_1,
         *A_3_3,
@@ -51,7 +52,9 @@ theorem = Theorem(
     corrected=ForAll(
         "n_0 may depend on the step: a burn-in proportional to 1/ε is enough.",
         [instances(family) for family in (*families.PL, families.flat_bottomed)],
+        assumes=[assumptions.small_step],
     ),
+    basis=DRIFT,
     tight=Tight("φ_0 is the exact limit on a quadratic.", [share_of_limit(1)]),
     false_variant=Counterexample(
         "At a fixed step the limit is 0, or even half of what it is.", [share_of_limit(0.5)]

@@ -6,7 +6,7 @@ It holds as printed: outside the set |∇g|² ≤ φ, the loss has a drift that 
 from hypothesis import strategies as st
 
 from harness import Case, Counterexample, ForAll, Theorem, Tight, assumptions, families
-from theorems.jin import A_3_1, SOURCE, momentum, quad, small_step
+from theorems.jin import A_3_1, MSGD, SOURCE, momentum, quad, small_step
 
 
 @st.composite
@@ -27,8 +27,11 @@ theorem = Theorem(
     source=f"{SOURCE}, Theorem 3.4",
     statement="Under Assumption 3.1, for each φ > 0 every small enough constant step gives, almost surely, "
     "|∇g(θ_n)|² ≤ φ infinitely often.",
+    method=MSGD,
     assumes=[*A_3_1, assumptions.constant_momentum, assumptions.constant_step],
-    printed=ForAll("As printed.", [instances(family) for family in families.SMOOTH]),
+    printed=ForAll(
+        "As printed.", [instances(family) for family in families.SMOOTH], [assumptions.small_step]
+    ),
     tight=Tight("Noise ±1 and ε = 0.7, just under the largest step that works.", [coin_flips(0.7)]),
     false_variant=Counterexample("Every stable step works.", [coin_flips(0.75)]),
 )

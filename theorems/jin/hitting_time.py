@@ -8,7 +8,7 @@ Read as "for some ĉ > 0" the theorem is true: the tail is O(exp(-λ S_n)) for �
 from hypothesis import strategies as st
 
 from harness import Case, Counterexample, ForAll, Theorem, Tight, assumptions, families
-from theorems.jin import A_3_1, A_3_2, A_3_3, SOURCE, decaying, momentum, quad
+from theorems.jin import A_3_1, A_3_2, A_3_3, DRIFT, MSGD, SOURCE, decaying, momentum, quad
 
 CLAIM = "P(tau(grad_sq < a_hat) >= n) = O(exp(-lam*cumsum(step)))"
 
@@ -38,6 +38,7 @@ theorem = Theorem(
     source=f"{SOURCE}, Theorem 3.3",
     statement="Under Assumptions 3.1 to 3.3, P(τ ≥ n) = O(exp(-2ĉ S_n/(1 - α)²)), "
     "with ĉ = min(â/2T_0, 2δ_0).",
+    method=MSGD,
     assumes=[*A_3_1, *A_3_2, *A_3_3],
     printed=Counterexample(
         "Pareto noise of index 2.5 and the admissible ĉ = 1, which claims n^-2.",
@@ -47,6 +48,7 @@ theorem = Theorem(
         "The tail is O(exp(-λ S_n)) for every λ < min(δ_0, â/T_0)/(1 - α).",
         [instances(family) for family in families.SMOOTH],
     ),
+    basis=DRIFT,
     tight=Tight(
         "Pareto noise of index 2.1, whose tail n^-1.05 is near the corrected n^-1.",
         [heavy_tailed(2.1, lam=0.99 * 2 / (1 - 0.5))],

@@ -9,7 +9,7 @@ matched. Under the Polyak–Łojasiewicz inequality |∇g|² ≥ κ(g - g*), the
 from hypothesis import strategies as st
 
 from harness import Case, Counterexample, Experiment, ForAll, Theorem, Tight, assumptions, families
-from theorems.jin import A_3_1, A_3_2, A_3_3, SOURCE, decaying, momentum, quad
+from theorems.jin import A_3_1, A_3_2, A_3_3, DRIFT, MSGD, SOURCE, decaying, momentum, quad
 
 RATE = "exp(-lam*cumsum(step)) * cumsum(step^2*exp(lam*cumsum(step)))"
 QUARTIC = "where(abs(x - 10) <= 1, (x - 10)^4/4, 3*(x - 10)^2/2 - 2*abs(x - 10) + 3/4)"
@@ -31,6 +31,7 @@ theorem = Theorem(
     source=f"{SOURCE}, Theorem 3.2",
     statement="Under Assumptions 3.1 to 3.3, with one stationary point, "
     "E|∇g(θ_n)|² = O(Σ ε_i² exp(-λ(S_n - S_i))) for some λ > 0, where S_n = Σ ε_i.",
+    method=MSGD,
     assumes=[*A_3_1, *A_3_2, *A_3_3, assumptions.one_stationary_point],
     printed=Counterexample(
         "A quartic minimum, no noise and steps n^-0.9: the slope tends to -0.3, not to -0.9.",
@@ -46,7 +47,9 @@ theorem = Theorem(
     corrected=ForAll(
         "If |∇g|² ≥ κ(g - g*) everywhere, the rate holds for every λ < κ/(1 - α).",
         [instances(family) for family in families.PL],
+        assumes=[assumptions.polyak_lojasiewicz],
     ),
+    basis=DRIFT,
     tight=Tight(
         "On a quadratic the rate is exact: it is a lower bound too.",
         [Case(f"E[grad_sq] = Theta({RATE})", quad(0.5, "1/sqrt(n)", "gaussian(1)", let={"lam": 3.99}))],

@@ -1,0 +1,1 @@
+"""Real torch optimisers against the rules that they claim to follow."""

@@ -1,0 +1,170 @@
+import itertools
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+torch = pytest.importorskip("torch")
+
+from torch.optim import SGD, Adagrad, Adam, AdamW, RMSprop  # noqa: E402
+from torch.optim import lr_scheduler as schedulers  # noqa: E402
+
+from harness import InputError, audit  # noqa: E402
+from harness.cli.app import app  # noqa: E402
+
+FILE = Path(__file__).with_name("optimizer_bugs.py")
+BUGS = runpy.run_path(str(FILE))
+FOUND = {
+    "dampened_first_step": "at step 1, ",
+    "momentum_forgotten": "this is sgd with the step 0.1*(lr)",
+    "lr_inside_buffer": "this is msgd(0.9): the rate is inside the buffer",
+    "decay_once_per_dtype": "mixed dtypes",
+    "schedule_stepped_twice": "stepped twice",
+    "groups_share_first_lr": "groups with different rates",
+    "schedule_restarts_on_resume": "resumed after step 4",
+    "eps_before_bias_correction": "eps is added before the bias correction",
+    "counter_in_bf16": "at step 257",
+}
+SHORT = 700  # steps, which leaves out only the long run behind the rate's claim
+
+
+def departures(result):
+    return [situation.name for situation in result.situations if situation.verdict == "refuted"]
+
+
+@pytest.mark.parametrize("name", [*BUGS["MUTANTS"], *BUGS["CORRECT"]])
+def test_reported_bugs_and_their_controls(name, seed):
+    claimed = {**BUGS["MUTANTS"], **BUGS["CORRECT"]}[name]
+    result = audit(BUGS[name], claimed["rule"], claimed["step"], seed=seed, steps=SHORT)
+    assert result.verdict == ("refuted" if name in FOUND else "supported"), result.reason
+    assert FOUND.get(name, "") in result.reason
+
+
+OPTIMISERS = {
+    "torch_sgd(0.9, 0.1, weight_decay=0.01)": (
+        SGD,
+        {"momentum": 0.9, "dampening": 0.1, "weight_decay": 0.01},
+    ),
+    "adam(weight_decay=0.01)": (Adam, {"weight_decay": 0.01}),
+    "adamw": (AdamW, {}),
+    "adagrad": (Adagrad, {}),
+    "rmsprop(momentum=0.9, centered=true)": (RMSprop, {"momentum": 0.9, "centered": True}),
+}
+SCHEDULES = {
+    "lr/sqrt(n)": lambda o: schedulers.LambdaLR(o, lambda k: (k + 1) ** -0.5),
+    "lr*0.5^floor((n - 1)/10)": lambda o: schedulers.StepLR(o, 10, 0.5),
+    "lr*(1 + cos(pi*(n - 1)/100))/2": lambda o: schedulers.CosineAnnealingLR(o, 100),
+    "lr*where(n <= 10, 0.01 + 0.09*n, 0.999^(n - 11))": lambda o: schedulers.SequentialLR(
+        o, [schedulers.LinearLR(o, 0.1, 1, 10), schedulers.ExponentialLR(o, 0.999)], [10]
+    ),
+}
+FORMS = [
+    (rule, form)
+    for rule in OPTIMISERS
+    for form in ("single", "foreach", "fused")
+    if form != "fused" or "rms" not in rule
+]
+
+
+def faults_of_fused_sgd():
+    """Shown with torch alone. In 2.13 on a CPU it has both."""
+    found, late, early = [], *(torch.ones(64, dtype=torch.bfloat16, requires_grad=True) for _ in range(2))
+    optimizer, early.grad = SGD([late, early], 0.5, 0.9, fused=True), torch.ones_like(early)
+    optimizer.step()
+    unmoved, late.grad = early[0].item() == 1, torch.ones_like(late)
+    try:
+        optimizer.step()
+    except TypeError:
+        found.append("a first gradient that comes late")
+    return found + ["bfloat16"] * unmoved
+
+
+@pytest.mark.parametrize(("kind", "step"), list(zip(FORMS, itertools.cycle(SCHEDULES))), ids=str)
+def test_torch_optim(kind, step, seed):
+    (rule, form), (optimiser, options) = kind, OPTIMISERS[kind[0]]
+
+    def factory(params, lr):
+        made = optimiser(params, lr, **options, **({"foreach": False} if form == "single" else {form: True}))
+        return made, SCHEDULES[step](made)
+
+    result = audit(factory, rule, step, seed=seed, steps=SHORT)
+    assert departures(result) == (faults_of_fused_sgd() if (optimiser, form) == (SGD, "fused") else []), (
+        result.reason
+    )
+
+
+@pytest.mark.parametrize(
+    ("factory", "method"),
+    [
+        (BUGS["_HeavyBall"], "shb(0.9)"),
+        (lambda p, lr: AdamW(p, lr, (0.8, 0.95), 1e-6, 0.1), "adamw(0.8, 0.95, 1e-6, weight_decay=0.1)"),
+        (torch.optim.Adadelta, None),
+    ],
+)
+def test_with_no_rule_it_is_identified(factory, method):
+    result = audit(factory, steps=50)
+    assert (result.verdict, result.experiment.get("method")) == (
+        "supported" if method else "inconclusive",
+        method,
+    )
+
+
+class Clipped(SGD):
+    def step(self):
+        torch.nn.utils.clip_grad_norm_([p for group in self.param_groups for p in group["params"]], 1)
+        super().step()
+
+
+@pytest.mark.parametrize(("norm", "verdict"), [(1, "supported"), (2, "refuted")])
+def test_an_own_rule_that_couples_the_elements(norm, verdict):
+    result = audit(Clipped, {"update": [f"x = x - step*g*min(1, {norm}/(norm(g) + 1e-6))"]}, steps=200)
+    assert result.verdict == verdict, result.reason
+    assert "each path had its own" in result.situations[-1].reason
+
+
+class Fussy(SGD):
+    def step(self):
+        if any(p.grad is None for p in self.param_groups[0]["params"]):
+            raise ValueError("no gradient")
+        print("stepping")
+        super().step()
+
+
+def test_raising_in_one_situation_leaves_the_others(capsys):
+    result = audit(Fussy, "sgd", steps=50)
+    assert all("gradient" in name for name in departures(result))
+    assert "raised ValueError: no gradient" in result.reason
+    assert capsys.readouterr().out == ""
+
+
+def test_the_printed_lines_reproduce_a_departure(capsys):
+    result = audit(f"{FILE}:lr_inside_buffer", "torch_sgd(0.9)", "lr/sqrt(n)", steps=50)
+    exec(result.situations[0].code)
+    assert f"is {float(capsys.readouterr().out):.6g}," in result.situations[0].reason
+
+
+def test_the_command_judges_the_rate_with_the_optimiser_in_the_loop():
+    done = CliRunner().invoke(
+        app, ["audit", f"{FILE}:correct_lambda_lr", "--rule", "sgd", "--step", "lr/sqrt(n)", "--json"]
+    )
+    (result,) = json.loads(done.stdout)["results"]
+    assert (done.exit_code, result["claim"]) == (0, "E[gap] = Theta(1/sqrt(n))")
+    assert result["exponent"]["low"] < -0.5 < result["exponent"]["high"]
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (("nowhere.py:make",), "no file"),
+        ((f"{FILE}:corect_sgd",), "did you mean 'correct_sgd'"),
+        ((lambda params, lr: None,), "must return an optimiser"),
+        ((SGD, "sdg"), "did you mean 'sgd'"),
+        ((SGD, "sgd", "-lr"), "must be 0 or more"),
+        ((SGD, "sgd", "lr/T"), "horizon T"),
+    ],
+)
+def test_bad_input(args, cause):
+    with pytest.raises(InputError, match=cause):
+        audit(*args)

@@ -1,28 +1,65 @@
 """ratecheck's pytest plugin.
 
-It loads in every pytest run, so it imports nothing of ratecheck until a test module has.
+It loads in every pytest run, so it imports nothing of ratecheck until a check or one of its options is used.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from harness import Theorem
+    from harness.testing import Fixture, Suite
+
+SUFFIX = ".claim.toml"
+_SUITE: pytest.StashKey[Suite] = pytest.StashKey()
+
+
+def _suite(config: pytest.Config) -> Suite:
+    if _SUITE not in config.stash:
+        from harness.testing import Suite
+
+        config.stash[_SUITE] = Suite(config)
+    return config.stash[_SUITE]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("ratecheck")
-    group.addoption("--rate-seed", type=int, default=0, metavar="N", help="the seed of convergence checks")
-    group.addoption("--rate-engine", default="auto", metavar="NAME", help="auto, cpu, gpu or torch")
+    add = parser.getgroup("ratecheck").addoption
+    add("--rate-seed", type=int, default=0, metavar="N", help="the seed of convergence checks")
+    add("--rate-engine", default="auto", metavar="NAME", help="auto, cpu, gpu or torch")
+    add("--rate-report", metavar="DIR", help="write DIR/results.json and DIR/index.html")
+    add("--rate-baseline", metavar="FILE", help="fail checks that converge worse than in this file")
+    add("--rate-update", action="store_true", help="write the results into the --rate-baseline file")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "theorem: a convergence claim, checked by simulation")
+    if config.option.rate_report or config.option.rate_baseline or config.option.rate_update:
+        _suite(config)  # a missing or damaged baseline is refused before anything runs
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Recording(config))
+
+
+@pytest.fixture
+def ratecheck(request: pytest.FixtureRequest) -> Fixture:
+    """Called like `harness.check`, it asserts a claim and records it. So does `ratecheck.audit`."""
+    from harness.testing import Fixture
+
+    return Fixture(_suite(request.config), request.node)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if "ratecheck" in getattr(item, "fixturenames", ()):
+        item.add_marker("theorem")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    return ClaimFile.from_parent(parent, path=file_path) if file_path.name.endswith(SUFFIX) else None
 
 
 def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
@@ -36,68 +73,79 @@ def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str
     return [TheoremForms.from_parent(collector, name=theorem.id, theorem=theorem) for theorem in found]
 
 
+class ClaimFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        yield CheckItem.from_parent(self, name=self.path.name.removesuffix(SUFFIX))
+
+
 class TheoremForms(pytest.Collector):
     def __init__(self, *, theorem: Theorem, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.theorem = theorem
-        self.add_marker("theorem")
 
     def collect(self) -> Iterator[pytest.Item]:
         for form in self.theorem.forms:
-            yield FormItem.from_parent(self, name=form, theorem=self.theorem)
+            yield CheckItem.from_parent(self, name=form, theorem=self.theorem)
 
 
-class FormItem(pytest.Item):
-    """Passes when the form gets the verdict that it should. Inconclusive fails."""
+class CheckItem(pytest.Item):
+    """A claim file, or a form of a theorem. It passes only with the verdict that it should get."""
 
-    def __init__(self, *, theorem: Theorem, **kwargs: Any) -> None:
+    def __init__(self, *, theorem: Theorem | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.theorem = theorem
-        self.finding: dict[str, Any] | None = None
+        self.key = (
+            f"{theorem.id} ({self.name})" if theorem else self.nodeid.rpartition(SUFFIX)[0] or self.name
+        )
+        self.add_marker("theorem")
 
     def runtest(self) -> None:
-        from harness.claims.settings import Settings
-        from harness.model.errors import InputError
-        from harness.report import document, terminal
-
-        try:
-            settings = Settings(seed=self.config.option.rate_seed, engine=self.config.option.rate_engine)
-            result = self.theorem.check(self.name, settings)
-        except InputError as error:
-            raise pytest.fail.Exception(str(error), pytrace=False) from None
-        self.finding = document.as_dict(result)
-        if result.verdict is not result.expected:
-            pytest.fail(f"expected {result.expected}\n{terminal.describe(result).plain}", pytrace=False)
+        if theorem := self.theorem:
+            _suite(self.config).judge(self, self.key, lambda settings: theorem.check(self.name, settings))
+        else:
+            _suite(self.config).judge_file(self, self.key)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return super().repr_failure(excinfo, style or "short")
 
     def reportinfo(self) -> tuple[Any, int, str]:
-        return self.path, 0, f"{self.theorem.id} ({self.name})"
+        return self.path, 0, self.key
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
-    """Findings travel on reports, which is how they come back from pytest-xdist's workers."""
+    """Results travel on reports, which is how they come back from pytest-xdist's workers."""
     report = yield
-    if isinstance(item, FormItem) and report.when == "call":
-        report.ratecheck = item.finding
+    if results := item.__dict__.pop("ratecheck", None):
+        from harness.report.document import environment
+
+        report.ratecheck = results, environment()
     return report
 
 
-def pytest_terminal_summary(terminalreporter: Any) -> None:
-    reports = [
-        report for outcome in ("passed", "failed") for report in terminalreporter.stats.get(outcome, [])
-    ]
-    rows = [finding for report in reports if (finding := getattr(report, "ratecheck", None))]
-    if rows:
-        from rich.console import Console
+class _Recording:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.lines = config, list[str]()
 
-        from harness.report.terminal import findings
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if found := getattr(report, "ratecheck", None):
+            from harness.report.document import from_dict
 
-        console = Console(width=120, color_system=None)
-        with console.capture() as captured:
-            console.print(findings(rows))
-        terminalreporter.write_sep("=", "findings")
-        for line in captured.get().splitlines():
-            terminalreporter.write_line(line.rstrip())
+            recorder = _suite(self.config).recorder
+            recorder.where |= found[1]
+            for fields in found[0]:
+                recorder.add(from_dict(fields))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if _SUITE in self.config.stash and _suite(self.config).recorder.results:
+            from harness.model.errors import InputError
+
+            try:
+                self.lines = _suite(self.config).finish()
+            except (InputError, OSError) as error:
+                self.lines, session.exitstatus = [f"ratecheck: {error}"], pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.lines:
+            terminalreporter.write_sep("=", "findings")
+            terminalreporter.write_line("\n".join(self.lines))

@@ -2,10 +2,15 @@
 
 import sys
 
+INTERRUPTED = 130
+
 
 def main() -> None:
-    from harness.cli.app import app
+    try:
+        from harness.cli.app import app
 
-    # Formulas and names have Greek letters, which a pipe's default encoding may lack.
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    app(prog_name="ratecheck")
+        # Formulas and names have Greek letters, which a pipe's default encoding may lack.
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+        app(prog_name="ratecheck")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,13 +1,22 @@
 """The commands and their options. The work is imported late, so that `--help` is quick."""
 
+import inspect
+import os
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from harness.cli import INTERRUPTED
+from harness.model.errors import InputError
+
+BAD_INPUT = 2
 app = typer.Typer(
     help="Does this convergence claim hold?\n\n"
-    "Exit status: 0 supported, 1 refuted, 2 bad input, 3 inconclusive.",
+    "Exit status: 0 supported, 1 refuted, 2 bad input, 3 inconclusive.\n\n"
+    '\b\nratecheck check "E[gap] = O(1/n)" --loss "x^2/2" --step "0.3/n"',
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -15,127 +24,183 @@ app = typer.Typer(
 )
 
 
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+def _option(
+    flags: str, metavar: str | None, text: str, kind: Any = str, default: Any = None
+) -> inspect.Parameter:
+    name = flags.split()[-1].lstrip("-").replace("-", "_").replace("from", "from_")
+    option = typer.Option(*flags.split(), metavar=metavar, help=text, show_default=False)
+    kind, default = (bool, False) if kind is bool else (kind | None, default)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=default
+    )
 
 
-Loss = Annotated[str | None, _option("--loss", "FORMULA", "The loss, in x or x1..xd.")]
-Step = Annotated[str | None, _option("--step", "FORMULA", "The step size, in n (from 1).")]
-Method = Annotated[str | None, _option("--method", "RULE", "sgd (default), msgd(0.9), shb(0.9), adam, ...")]
-Noise = Annotated[str | None, _option("--noise", "LAW", "gaussian(1) (default), none, pareto(3, 1), ...")]
-Start = Annotated[str | None, _option("--start", "X1,X2,...", "The iterate at n = 1. Default: ones.")]
-Minimizer = Annotated[str | None, _option("--minimizer", "X1,X2,...", "What gap and dist_sq refer to.")]
-Iterate = Annotated[str | None, _option("--iterate", "WHICH", "last (default) or average.")]
-Domain = Annotated[str | None, _option("--domain", "SET", "box(lo, hi) or ball(radius).")]
-From = Annotated[str | None, _option("--from", "N", "The first n that a bound speaks of.")]
-To = Annotated[str | None, _option("--to", "N", "The last n that a bound speaks of.")]
-Let = Annotated[list[str] | None, _option("--let", "NAME=VALUE", "A named number for the formulas.")]
-Seed = Annotated[int, _option("--seed", "N", "Fixes the noise. Default: 0.")]
-Engine = Annotated[str, _option("--engine", "NAME", "auto (default), cpu, gpu, torch or exact.")]
-Threads = Annotated[int | None, _option("--threads", "N", "For the cpu engine. Default: every core.")]
-Scheduler = Annotated[str | None, _option("--scheduler", "ADDRESS", "Spread the paths over a Dask cluster.")]
-Alpha = Annotated[float, _option("--alpha", "P", "The chance of refuting any true claim. Default: 0.001.")]
-Margin = Annotated[
-    float, _option("--margin", "X", "Smaller errors in an exponent are not judged. Default: 0.05.")
+def _argument(
+    name: str, metavar: str, text: str, kind: Any = str, optional: bool = False
+) -> inspect.Parameter:
+    annotation: Any = Annotated[kind | None if optional else kind, typer.Argument(metavar=metavar, help=text)]
+    default = None if optional else inspect.Parameter.empty
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+KEYS = [
+    _option("--claim", "CLAIM", "In place of a file's own."),
+    _option("--loss", "FORMULA", "The loss, in x or x1..xd; or a family's name."),
+    _option("--step", "FORMULA", "The step size, in n (from 1) and the horizon T."),
+    _option("--method", "RULE", "sgd (default), msgd(0.9), shb(0.9), adam, ..."),
+    _option("--noise", "LAW", "gaussian(1) (default), none, pareto(3, 1), reshuffle(8), ..."),
+    _option("--start", "X1,X2,...", "The iterate at n = 1. Default: ones."),
+    _option("--minimizer", "X1,X2,...", "What gap and dist_sq refer to."),
+    _option("--dimension", "D", "Of x, where nothing else says."),
+    _option("--iterate", "WHICH", "last (default), average, weighted(step) or suffix(0.5)."),
+    _option("--domain", "SET", "box(lo, hi) or ball(radius)."),
+    _option("--data", "FILE", "Rows for the loss, as CSV or NumPy."),
+    _option("--target-column", "NAME", "The data's target. Default: the last column."),
+    _option("--from", "N", "The first n that a claim speaks of."),
+    _option("--to", "N", "The last n that a claim speaks of."),
+    _option("--at", "N", 'Only these n: 1000, or "10,100", or "2^k - 1".'),
+    _option("--let", "NAME=VALUE", "A named number for the formulas.", list[str]),
+    _option("--vary", "NAME=RANGE", "For all of p=0.5..0.9, or of p=0.5,0.9.", list[str]),
+    _option("--versus", "KEY=VALUE", "A key of the second experiment, such as step=1/n.", list[str]),
+    _option("--initial", "NAME=VALUE", "The rule's state at n = 1.", list[str]),
+    _option("--rule", "TABLE", "A rule of your own: '{update = [\"x = x - step*g\"]}'."),
 ]
-Budget = Annotated[
-    float | None, _option("--budget", "N", "Path-steps for each check. Default on cpu: 4.3e9.")
+SEED = _option("--seed", "N", "Fixes the noise. Default: 0.", int)
+ENGINE = [
+    SEED,
+    _option("--engine", "NAME", "auto (default), cpu, gpu, torch or exact."),
+    _option("--threads", "N", "For the cpu engine. Default: every core.", int),
+    _option("--scheduler", "ADDRESS", "Spread the paths over a Dask cluster."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
-Out = Annotated[Path | None, _option("--out", "FILE.json", "Save the results as JSON.")]
+PRECISE = _option("--precise", None, "Take the paths that 'ratecheck compare' needs.", bool)
+STRICTNESS = [
+    _option("--alpha", "P", "The chance of refuting any true claim. Default: 0.001.", float),
+    _option("--margin", "X", "Smaller errors in an exponent are not judged. Default: 0.05.", float),
+    _option("--budget", "N", "Path-steps for each check. Default on cpu: 4.3e9.", float),
+    PRECISE,
+]
+JSON = _option("--json", None, "Print the results as JSON.", bool)
+FIGURES = [
+    _option("--figures", "DIR", "Save each plot as a file of its own.", Path),
+    _option(
+        "--format", "KIND", "Of those files: pdf (default), svg, png, or csv for the numbers.", str, "pdf"
+    ),
+]
+OUTPUT = [JSON, _option("--out", "FILE.json", "Save the results as JSON.", Path), *FIGURES]
+PAGE = _option("-o --page", "FILE.html", "The page to write.", Path)
 
 
-def _dispatch(command: str, options: dict[str, Any]) -> None:
-    from harness.cli import commands
+def _command(name: str, text: str, examples: list[str], *parameters: inspect.Parameter) -> None:
+    def command(**options: Any) -> None:
+        raise typer.Exit(_dispatch(name, options))
 
-    raise typer.Exit(commands.dispatch(command, options))
-
-
-@app.command()
-def check(
-    claims: Annotated[list[str], typer.Argument(metavar="CLAIM|FILE...", help="Claims, or claim files.")],
-    loss: Loss = None,
-    step: Step = None,
-    method: Method = None,
-    noise: Noise = None,
-    start: Start = None,
-    minimizer: Minimizer = None,
-    iterate: Iterate = None,
-    domain: Domain = None,
-    from_: From = None,
-    to: To = None,
-    let: Let = None,
-    seed: Seed = 0,
-    engine: Engine = "auto",
-    threads: Threads = None,
-    scheduler: Scheduler = None,
-    alpha: Alpha = 1e-3,
-    margin: Margin = 0.05,
-    budget: Budget = None,
-    json: Json = False,
-    out: Out = None,
-) -> None:
-    """Give a verdict on each claim. Flags override a file's keys.
-
-    \b
-    ratecheck check "E[gap] = O(1/n)" --loss "x^2/2" --step "0.3/n"
-    ratecheck check my.claim.toml --seed 7
-    """
-    _dispatch("check", locals())
+    function: Any = command
+    function.__signature__ = inspect.Signature(parameters)
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name, help=f"{text}\n\n\b\n" + "\n".join(f"ratecheck {name} {line}" for line in examples))(
+        function
+    )
 
 
-@app.command()
-def run(
-    claims: Annotated[
-        list[str], typer.Argument(metavar="METRIC|FILE...", help="Metrics, claims or claim files.")
-    ],
-    paths: Annotated[int, _option("--paths", "P", "Default: 4096.")] = 4096,
-    steps: Annotated[int, _option("--steps", "N", "The last n. Default: 4096.")] = 4096,
-    loss: Loss = None,
-    step: Step = None,
-    method: Method = None,
-    noise: Noise = None,
-    start: Start = None,
-    minimizer: Minimizer = None,
-    iterate: Iterate = None,
-    domain: Domain = None,
-    let: Let = None,
-    seed: Seed = 0,
-    engine: Engine = "auto",
-    threads: Threads = None,
-    scheduler: Scheduler = None,
-    json: Json = False,
-    out: Out = None,
-) -> None:
-    """Measure the mean curve of a metric, with no verdict.
+def _dispatch(name: str, options: dict[str, Any]) -> int:
+    try:
+        from harness.cli import commands
+        from harness.engines.cache import folder
 
-    \b
-    ratecheck run gap --loss "x^2/2" --step "0.3/n" --paths 10000 --steps 100000
-    """
-    _dispatch("run", locals())
+        os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(folder() / "hypothesis"))
+        command: Callable[[dict[str, Any]], int] = commands.COMMANDS[name]
+        return command({key: value for key, value in options.items() if value is not None})
+    except InputError as error:
+        print(f"ratecheck: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("ratecheck: interrupted", file=sys.stderr)
+        return INTERRUPTED
 
 
-@app.command()
-def theorems(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: all.")] = None,
-    list_: Annotated[bool, typer.Option("--list", help="Name the statements, and check nothing.")] = False,
-    form: Annotated[
-        str | None, _option("--form", "FORM", "printed, corrected, tight or false_variant.")
-    ] = None,
-    seed: Seed = 0,
-    engine: Engine = "auto",
-    threads: Threads = None,
-    scheduler: Scheduler = None,
-    alpha: Alpha = 1e-3,
-    margin: Margin = 0.05,
-    budget: Budget = None,
-    json: Json = False,
-    out: Out = None,
-) -> None:
-    """Check the catalogue of published statements. Exit status 0 means that all came out as expected.
-
-    \b
-    ratecheck theorems
-    ratecheck theorems jin-3.2 --form printed
-    """
-    _dispatch("theorems", locals())
+_command(
+    "check",
+    "Give a verdict on each claim. With none, suggest one from the measured rate.",
+    ['"E[gap] = O(1/n)" --loss "x^2/2" --step "0.3/n"', "my.claim.toml --seed 7"],
+    _argument(
+        "claims",
+        "[CLAIM|FILE]...",
+        "Claims, or claim files; flags override their keys.",
+        list[str],
+        optional=True,
+    ),
+    *(*KEYS, *ENGINE, *STRICTNESS, *OUTPUT),
+)
+_command(
+    "run",
+    "Measure the mean curve of a metric, with no verdict.",
+    ['gap --loss "x^2/2" --step "0.3/n" --paths 10000 --steps 100000'],
+    _argument("claims", "[METRIC|FILE]...", "Metrics, claims or claim files.", list[str], optional=True),
+    _option("--paths", "P", "Default: 4096.", int, 4096),
+    _option("--steps", "N", "The last n. Default: 4096.", int, 4096),
+    *(*KEYS, *ENGINE, *OUTPUT),
+)
+_command(
+    "sweep",
+    "Map the measured and the claimed exponent over the one or two ranges in [vary].",
+    ['"E[gap] = O(1/n)" --loss "x^2/2" --step "c/n" --vary c=0.1..1 --figures plots'],
+    _argument(
+        "claims",
+        "[CLAIM|FILE]...",
+        "Claims, or claim files; flags override their keys.",
+        list[str],
+        optional=True,
+    ),
+    _option("--points", "N", "On each range. Default: 20.", int, 20),
+    *(*KEYS, *ENGINE, *STRICTNESS[:-1], *OUTPUT),
+)
+_command(
+    "theorems",
+    "Check the catalogue of published statements. Exit status 0 means that all came out as expected.",
+    ["--list", "jin-3.2 --form printed"],
+    _argument("ids", "[ID]...", "Default: all.", list[str], optional=True),
+    _option("--list", None, "Name the statements, and check nothing.", bool),
+    _option("--form", "FORM", "printed, corrected, tight or false_variant."),
+    *(*ENGINE, *STRICTNESS, *OUTPUT),
+)
+_command(
+    "audit",
+    "Compare a torch optimiser with the rule that it claims to follow. Exit status 1 means a departure.",
+    ['my.py:make --rule "torch_sgd(momentum=0.9)" --step "lr/sqrt(n)"', "my.py:make"],
+    _argument(
+        "factory", "FILE.py:FACTORY", "FACTORY(params, lr) gives an optimiser, or one and its scheduler."
+    ),
+    _option("--rule", "RULE", "A built-in rule, or a file with a [rule]. Default: identify it."),
+    _option("--step", "FORMULA", "In lr and n. Default: lr, or what its scheduler sets."),
+    _option("--steps", "N", "The longest run, for a schedule that ends. Default: 4096.", int),
+    *(SEED, PRECISE, *OUTPUT),
+)
+_command(
+    "experiment",
+    "Repeat one of the paper's experiments: boston, cifar10 or cifar100.",
+    ["boston --figures plots", "cifar10 --data archives --checkpoints runs"],
+    _argument("name", "NAME", "boston, cifar10 or cifar100."),
+    _option("--seeds", "N", "Default: 20 for boston, 10 for CIFAR.", int),
+    _option("--epochs", "N", "Default: 50. The paper has 1000.", int),
+    _option("--scale", "X", "Of the steps. Default: 1, as printed, and for boston 0.01 beside it.", float),
+    _option("--data", "DIR", "Where the CIFAR archive is. Default: download it to the cache.", Path),
+    _option("--checkpoints", "DIR", "Where CIFAR runs are saved and resumed. Default: the cache.", Path),
+    *(SEED, *OUTPUT),
+)
+_command(
+    "report",
+    "Turn saved results into one self-contained page, or into plots for a paper.",
+    ["results.json -o report.html", "results.json --figures plots --format pdf"],
+    _argument("results", "RESULTS.json", "From --out or from pytest --rate-report.", Path),
+    _option("--baseline", "FILE.json", "Show old against new.", Path),
+    *(PAGE, *FIGURES),
+)
+_command(
+    "compare",
+    "Look for rate regressions against a baseline. Exit status 1 means that there is one.",
+    ["baseline.json results.json -o report.html", "baseline.json results.json --update"],
+    _argument("baseline", "BASELINE.json", "Earlier results.", Path),
+    _argument("results", "RESULTS.json", "New results.", Path),
+    _option("--update", None, "Accept the results, and write them into the baseline.", bool),
+    *(PAGE, JSON),
+)

@@ -1,121 +1,184 @@
 """What the commands do."""
 
 import dataclasses
+import functools
+import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
 from harness.claims import replay
-from harness.claims.decide import Check, decide
 from harness.claims.result import Result, Verdict
 from harness.claims.settings import Settings
 from harness.cli import inputs
 from harness.cli.progress import progress
+from harness.engines.cache import folder
 from harness.engines.cluster import connected
 from harness.model.errors import InputError, unknown
-from harness.report import document, terminal
+from harness.model.files import require_writable, save
+from harness.report import baseline, document, terminal
+from harness.report.compare import Change, Gate, keyed
 
 Options = Mapping[str, Any]
-BAD_INPUT, INTERRUPTED = 2, 130
+SETTINGS = ("seed", "engine", "threads", "alpha", "margin", "budget", "precise")
 
 
-def dispatch(command: str, options: Options) -> int:
-    """Run a command, and return its exit status."""
-    console, results = Console(highlight=False, soft_wrap=True), []
-    try:
-        if options.get("list_"):
-            return _list(console)
-        if options["out"]:
-            document.require_writable(options["out"])
-        with connected(options["scheduler"]) as executor:
-            names = ("seed", "engine", "threads", "alpha", "margin", "budget")
-            settings = Settings(
-                executor=executor, **{name: options[name] for name in names if name in options}
-            )
-            show = Console(quiet=True) if options["json"] else console
-            for result in (_theorems if command == "theorems" else _claims)(command, options, settings, show):
-                results.append(result)
-                if options["out"]:  # after each, so that an interrupted run keeps what it finished
-                    document.save(document.dumps(results), options["out"])
-    except InputError as error:
-        print(f"ratecheck: {error}", file=sys.stderr)
-        return BAD_INPUT
-    except KeyboardInterrupt:
-        print("ratecheck: interrupted", file=sys.stderr)
-        return INTERRUPTED
+def _judging(results: Callable[[Options, Settings, Console], Iterator[Result]], options: Options) -> int:
+    """Run a command that gives results, and return its exit status."""
+    recorder = document.Recorder(options.get("out"))
+    console = Console(highlight=False, soft_wrap=True, markup=False, emoji=False, quiet=options["json"])
+    if recorder.path:
+        require_writable(recorder.path)
+    _save_figures([], options)
+    with connected(options.get("scheduler")) as executor:
+        settings = Settings(
+            executor=executor, **{name: options[name] for name in SETTINGS if name in options}
+        )
+        try:
+            for result in results(options, settings, console):
+                recorder.add(result)
+        finally:
+            recorder.flush()
+    _save_figures([(key, result, None) for key, result in keyed(recorder.results).items()], options)
     if options["json"]:
-        sys.stdout.write(document.dumps(results))
-    surprises = {r.verdict for r in results if r.verdict not in (r.expected or Verdict.SUPPORTED, None)}
+        sys.stdout.write(recorder.text())
+    surprises = {result.verdict for result in recorder.results if not result.as_expected}
     return 1 if surprises - {Verdict.INCONCLUSIVE} else 3 if surprises else 0
 
 
-@contextmanager
-def _naming(request: inputs.Request) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{request.path}: {error}" if request.path else str(error)) from None
+def _save_figures(results: list[tuple[str, Result, Result | None]], options: Options) -> None:
+    if "figures" in options:
+        from harness.report.figures import save_all
+
+        require_writable(options["figures"] / "a plot")
+        for path in save_all(results, options["figures"], options["format"].lower()):
+            print(f"wrote {path}", file=sys.stderr)
 
 
-def _claims(command: str, options: Options, settings: Settings, console: Console) -> Iterator[Result]:
-    flags = inputs.overrides(options)
-    requests = [inputs.request(argument, flags) for argument in options["claims"]]
-    settings = dataclasses.replace(settings, alpha=max(settings.alpha / len(requests), 1e-12))
-    size = {name: options[name] for name in ("paths", "steps") if name in options}
-    prepare: Callable[..., Check] = Check.measuring if command == "run" else Check.of
-    checks = []
-    for request in requests:  # every file is read before any is run
-        with _naming(request):
-            checks.append(ready := prepare(request.claim, request.experiment, settings, **size))
-        if request.path:
-            ready.words = [command, str(request.path), *replay.flags({**flags, **size})]
-    for i, request in enumerate(requests):
-        with _naming(request), progress(request.id) as report:
-            _, result = next(decide([checks.pop(0)], report))
-        result = dataclasses.replace(result, id=request.id)
+def _claims(options: Options, settings: Settings, console: Console) -> Iterator[Result]:
+    tasks = inputs.tasks(options, settings)  # every file is read before any is run
+    for i, task in enumerate(tasks):
+        with task.naming(), progress(task.id) as report:
+            request = task.take()
+            result = dataclasses.replace(request.run(report), id=task.id)
+        if request.system and "paths" not in options:
+            from harness.claims.theory import coverage
+            from theorems import catalogue
+
+            result.theory.extend(coverage(request.system, catalogue()))
         console.print("\n" * bool(i), terminal.describe(result), sep="")
         yield result
 
 
-def _list(console: Console) -> int:
-    from theorems import catalogue
-
-    for theorem in catalogue():
-        console.print(f"{theorem.id:<16}{theorem.statement}", markup=False)
-    return 0
-
-
-def _theorems(_: str, options: Options, settings: Settings, console: Console) -> Iterator[Result]:
+def _theorems(options: Options, settings: Settings, console: Console) -> Iterator[Result]:
     from harness.claims.theorem import FORMS
     from theorems import catalogue
 
-    known = {theorem.id: theorem for theorem in catalogue()}
-    for name in set(options["ids"] or ()) - set(known):
+    known, ids, only = (
+        {theorem.id: theorem for theorem in catalogue()},
+        options.get("ids"),
+        options.get("form"),
+    )
+    for name in set(ids or ()) - set(known):
         raise unknown("statement", name, known)
-    if options["form"] not in (None, *FORMS):
-        raise unknown("form", options["form"], FORMS)
-    chosen = [
-        (known[name], form)
-        for name in dict.fromkeys(options["ids"] or known)
-        for form in known[name].forms
-        if options["form"] in (None, form)
-    ]
+    if only not in (None, *FORMS):
+        raise unknown("form", str(only), FORMS)
+    names, results = dict.fromkeys(ids or known), []
+    if options["list"]:
+        Console(soft_wrap=True, markup=False, highlight=False).print(
+            "\n".join(f"{name:<28}{known[name].statement}" for name in names)
+        )
+        return
+    chosen = [(known[name], form) for name in names for form in known[name].forms if only in (None, form)]
     if not chosen:
         raise InputError("these statements hold as printed, so they have no corrected form")
-    rows = []
     for theorem, form in chosen:
         with progress(f"{theorem.id} ({form})") as report:
-            result = theorem.check(form, settings, report)
-        if options["ids"] or result.verdict is not result.expected:
-            console.print(theorem.forms[form].says, markup=False)
-            console.print(terminal.describe(result), "\n", sep="")
+            results.append(result := theorem.check(form, settings, report))
+        if ids or not result.as_expected:
+            console.print(theorem.forms[form].says, terminal.describe(result), "", sep="\n")
         else:
-            console.print(f"{theorem.id:<16}{form:<15}{result.verdict}, as expected", markup=False)
-        rows.append(document.as_dict(result))
+            console.print(f"{theorem.id:<28}{form:<15}{result.verdict}, as expected")
         yield result
-    console.print()
-    console.width = console.width if console.is_terminal else 120
-    console.print(terminal.findings(rows), soft_wrap=False)
+    console.print("", terminal.findings(results), sep="\n")
+
+
+def _audit(options: Options, settings: Settings, console: Console) -> Iterator[Result]:
+    from harness.auditing.verdict import audited
+
+    given = {name: options[name] for name in ("rule", "step", "steps") if name in options}
+    rule = inputs.rule(given["rule"]) if "rule" in given else None
+    with progress(options["factory"]):
+        result = audited(options["factory"], settings, **{**given, "rule": rule})
+    line = replay.command(["audit", options["factory"], *replay.flags(given)], settings, None)
+    result = dataclasses.replace(result, replay=line)
+    console.print(terminal.describe(result))
+    yield result
+
+
+def _experiment(options: Options, settings: Settings, console: Console) -> Iterator[Result]:
+    from theorems.experiments import run_experiment
+
+    given = {
+        name: options[name] for name in ("seeds", "epochs", "scale", "data", "checkpoints") if name in options
+    }
+    line = replay.command(["experiment", options["name"], *replay.flags(given)], settings, None)
+    for result in run_experiment(options["name"], cache=folder(), seed=settings.seed, **given):
+        result = dataclasses.replace(result, replay=line)
+        console.print(terminal.describe(result), "", sep="\n")
+        yield result
+
+
+def _save_page(results: document.Document, gate: Gate | None, options: Options) -> None:
+    from harness.report.page import page
+
+    for name in ("results", "baseline"):
+        if name in options and options[name].resolve() == options["page"].resolve():
+            raise InputError(f"the page would overwrite {options[name]}; give it another name")
+    save(page(results, gate), options["page"])
+    print(f"wrote {options['page']}", file=sys.stderr)
+
+
+def _report(options: Options) -> int:
+    from harness.report.page import entries
+
+    results = document.load(options["results"])
+    gate = Gate(document.load(options["baseline"]).results) if "baseline" in options else None
+    if "page" not in options and "figures" not in options:
+        raise InputError("say what to write: -o FILE.html, or --figures DIR")
+    _save_figures([(entry.name, entry.result, entry.old) for entry in entries(results, gate)], options)
+    if "page" in options:
+        _save_page(results, gate, options)
+    return 0
+
+
+def _compare(options: Options) -> int:
+    path: Path = options["baseline"]
+    results = document.load(options["results"])
+    gate = Gate([] if options["update"] and not path.exists() else document.load(path).results)
+    found = gate.all(results.results)
+    if options["json"]:
+        rows = [
+            {"id": c.key, "change": c.change, "reason": c.reason, "differences": c.differences} for c in found
+        ]
+        print(json.dumps({"schema": document.SCHEMA, "comparisons": rows}))
+    else:
+        print(terminal.changes(found))
+    if "page" in options:
+        _save_page(results, gate, options)
+    if options["update"]:
+        baseline.update(path, gate, results.results, results.environment)
+    return int(not options["update"] and any(c.change is Change.REGRESSION for c in found))
+
+
+COMMANDS: dict[str, Callable[[Options], int]] = {
+    **dict.fromkeys(("check", "run", "sweep"), functools.partial(_judging, _claims)),
+    "theorems": functools.partial(_judging, _theorems),
+    "audit": functools.partial(_judging, _audit),
+    "experiment": functools.partial(_judging, _experiment),
+    "report": _report,
+    "compare": _compare,
+}

@@ -1,78 +1,109 @@
-"""From arguments and claim files to claims and experiments."""
+"""From arguments, flags and claim files to requests."""
 
+import dataclasses
 import os
 import tomllib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.claims import replay
+from harness.claims.claim_files import ClaimFile, name_of
+from harness.claims.request import Request
+from harness.claims.settings import Settings
 from harness.model.errors import InputError
 from harness.model.experiment import Experiment
 
-FLAGS = ("loss", "step", "method", "noise", "start", "minimizer", "iterate", "domain", "from_", "to")
-MOST_BYTES = 1 << 24
+TABLES = ("let", "vary", "versus", "initial")
+LISTS = ("start", "minimizer", "at")
 
 
-@dataclass(frozen=True)
-class Request:
+@dataclass
+class Task:
     id: str
-    claim: Any
-    experiment: Experiment
     path: Path | None
+    request: Request | None = None
+
+    def take(self) -> Request:
+        """Once only, so that a finished check's memory is freed."""
+        request, self.request = self.request, None
+        assert request
+        return request
+
+    @contextmanager
+    def naming(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}" if self.path else str(error)) from None
+
+
+def _toml(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        raise InputError(f'"{text[:70]}" is not a list or a table as TOML writes them') from None
+
+
+def _value(text: str, listed: bool = True) -> Any:
+    """A number, a list of numbers, a TOML list or table; or else a formula."""
+    text = text.strip().replace("−", "-")
+    try:
+        values = [float(word) for word in text.strip("[]()").replace(",", " ").split()]
+    except ValueError:
+        values = []
+    if text.startswith(("[[", "{")) or (text.startswith("[") and not values):
+        return _toml(text)
+    if text.startswith("[") or (len(values) > 1 and listed and ("," in text or " -" not in text)):
+        return values
+    return values[0] if len(values) == 1 else text
 
 
 def overrides(options: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that flags set."""
-    keys = {name.rstrip("_"): options[name] for name in FLAGS if options.get(name) is not None}
-    keys |= {name: _numbers(name, keys[name]) for name in ("start", "minimizer") if name in keys}
-    for item in options.get("let") or ():
-        name, equals, value = (part.strip() for part in item.partition("="))
-        if not equals:
-            raise InputError(f'--let takes NAME=VALUE, not "{item}"')
-        keys.setdefault("let", {})[name] = _numbers(name, value) if value.startswith("[") else value
+    names = (item.name for item in dataclasses.fields(Experiment))
+    keys = {name.rstrip("_"): options[name] for name in names if name in options}
+    for key, given in keys.items():
+        if key in TABLES:
+            pairs = [item.partition("=") for item in given]
+            for item, equals, _ in pairs:
+                if not equals:
+                    raise InputError(f'--{key} takes NAME=VALUE, not "{item}"')
+            listed = {name: key == "vary" or name.strip() in LISTS for name, _, _ in pairs}
+            keys[key] = {name.strip(): _value(text, listed[name]) for name, _, text in pairs}
+        elif key in LISTS or key == "rule" or (key == "data" and given.startswith("[[")):
+            keys[key] = _value(given)
     return keys
 
 
-def _numbers(name: str, text: str) -> Any:
-    text = text.strip().replace("−", "-")
-    try:
-        if text.startswith("[["):
-            return tomllib.loads(f"value = {text}")["value"]
-        values = [float(word) for word in text.strip("[]()").replace(",", " ").split()]
-    except ValueError:
-        raise InputError(f'{name} takes numbers, as in 3,-1, and not "{text}"') from None
-    return values[0] if len(values) == 1 and not text.startswith("[") else values
+def _is_file(argument: str) -> bool:
+    return argument.lower().endswith(".toml") or os.path.isfile(argument)
 
 
-def read_file(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-        if len(content) > MOST_BYTES:
-            raise InputError(f"{path} is over the limit of {MOST_BYTES >> 20} MB for a claim file")
-        return tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}; formulas go in quotes") from None
+def rule(text: str) -> Any:
+    """For an audit: a built-in rule, a table, or a file's experiment."""
+    return ClaimFile.read(Path(text)).experiment if _is_file(text) else _value(text, False)
 
 
-def request(argument: str, flags: Mapping[str, Any]) -> Request:
+def tasks(options: Mapping[str, Any], settings: Settings) -> list[Task]:
     """An argument is a file if it is one or is named like one, and otherwise a claim."""
-    if not (argument.lower().endswith(".toml") or os.path.isfile(argument)):
-        return Request("claim", argument, Experiment.from_keys(flags), None)
-    path = Path(argument)
-    keys = read_file(path)
-    if isinstance(keys.get("let"), Mapping):
-        flags = {**flags, "let": {**keys["let"], **flags.get("let", {})}}
-    if "method" in flags:
-        keys.pop("rule", None)
-    claim = keys.pop("claim", None)
-    try:
-        experiment = Experiment.from_keys({**keys, **flags})
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return Request(path.name.removesuffix(".toml").removesuffix(".claim"), claim, experiment, path)
+    flags, arguments = overrides(options), options.get("claims") or [None]
+    size = (options["paths"], options["steps"]) if "paths" in options else None
+    paths = [Path(argument) if argument and _is_file(argument) else None for argument in arguments]
+    names, found = Counter(name_of(path) if path else "claim" for path in paths), []
+    for argument, path in zip(arguments, paths, strict=True):
+        file = ClaimFile.read(path) if path else ClaimFile(argument, Experiment(), {})
+        name = name_of(path) if path else "claim"
+        task = Task(name if names[name] == 1 else (path.parent / name).as_posix() if path else argument, path)
+        with task.naming():
+            own = file.over(settings, but=options).shared_by(len(arguments))
+            claim = options.get("claim", file.claim)
+            task.request = Request(claim, file.experiment.updated(flags), own, size, options.get("points"))
+        if path:
+            changed = {**flags, **({"claim": claim} if "claim" in options else {})}
+            task.request.words = [task.request.words[0], str(path), *replay.flags(changed)]
+        found.append(task)
+    return found

@@ -1,94 +1,79 @@
 """Results for a person at a terminal. Users' text is never read as markup."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from harness.claims.result import Result, Verdict, count
-from harness.report.text_plot import text_plot
+from harness.claims.result import Result, Verdict
+from harness.report import wording
+from harness.report.compare import Change, Comparison
+from harness.report.text_plot import text_map, text_plot
 
 COLOURS = {Verdict.SUPPORTED: "green", Verdict.REFUTED: "red", Verdict.INCONCLUSIVE: "yellow", None: "none"}
 
 
 def describe(result: Result) -> Text:
     """The verdict with its reason, the evidence, the experiment as read, and how to repeat it."""
-    name = f"{result.id}{f' ({result.form})' * bool(result.form)}: " * (result.id != "claim")
-    head = Text.assemble(
-        name, (result.verdict or "measured", f"bold {COLOURS[result.verdict]}"), f"  {result.claim}"
-    )
-    work = (
-        "exact moments"
-        if result.engine == "exact"
-        else f"{count(result.paths)} path{'s' * (result.paths > 1)} on {result.engine}"
-    )
-    facts = {
-        "exponent": (seen := result.exponent) and f"{seen.estimate:.3f} ({seen.low:.3f} to {seen.high:.3f})",
-        "range": f"n = {count(result.n_range[0])} to {count(result.n_range[1])}, {work}",
-        **{key: _short(value) for key, value in result.experiment.items()},
-        "replay": result.replay,
-    }
-    plot = text_plot(result.curve, "share not yet hit" if result.claim.startswith("P") else "mean")
-    lines = [
-        f"{result.reason}.",
-        "",
-        *plot,
-        *[""] * bool(plot),
-        *(f"  {key:<10}{value}" for key, value in facts.items() if value),
-    ]
+    name = f"{result.key}: " * (result.id != "claim")
+    verdict = (result.verdict or "measured", f"bold {COLOURS[result.verdict]}")
+    plot = text_map(result.cells) if result.cells else text_plot(result)
+    facts = [*wording.facts(result), *[("replay", result.replay)] * bool(result.replay)]
+    lines = [f"{result.reason}.", "", *_situations(result), *plot, *[""] * bool(plot)]
+    lines += [f"  {key:<9} {value}" for key, value in facts]
+    if result.counterexample and result.claim_file:
+        lines += ["", "The counterexample, as a claim file:", "", result.claim_file.rstrip()]
+    head = Text.assemble(name, verdict, f"  {wording.subject(result)}")
     return Text("\n").join([head, *map(Text, lines)])
 
 
-def _short(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return ", ".join(f"{key} = {_short(item)}" for key, item in value.items())
-    if isinstance(value, list) and value and isinstance(value[0], list):
-        return f"{len(value)} rows of {len(value[0])}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_short, value[:8]))}{f', ... ({len(value)})' * (len(value) > 8)}]"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+def _situations(result: Result) -> Iterator[str]:
+    """The first few departures and the rate in full, and the others by name."""
+    told = [situation for situation in result.situations[:-1] if situation.verdict is Verdict.REFUTED][:3]
+    told += result.situations[-1:]
+    for verdict in (Verdict.REFUTED, Verdict.INCONCLUSIVE, Verdict.SUPPORTED):
+        alike = [situation for situation in result.situations if situation.verdict is verdict]
+        lines = [f"{situation.name}: {situation.reason}" for situation in alike if situation in told]
+        lines += textwrap.wrap("; ".join(situation.name for situation in alike if situation not in told), 95)
+        yield from (f"  {wording.AUDITED[verdict] * (i == 0):<11}{line}" for i, line in enumerate(lines))
+    for code in [situation.code for situation in result.situations if situation.code][:1]:
+        yield from ("", "The first departure, in Python:", "", *(f"    {line}" for line in code.splitlines()))
+    yield from [""] * bool(result.situations)
 
 
-def findings(results: Sequence[Mapping[str, Any]]) -> Table:
-    """A row for each statement, from its forms' results as in the JSON document."""
+def findings(results: Sequence[Result]) -> str:
+    """A row for each statement, from the results of its forms."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for title in ("statement", "as printed", "corrected", "predicted / measured", "instances", "how tight"):
-        table.add_column(
-            title, justify="right" if title == "instances" else "left", no_wrap=title == "statement"
-        )
-    for statement in dict.fromkeys(result["id"] for result in results):
-        forms = {result["form"]: result for result in results if result["id"] == statement}
+        table.add_column(title, justify="right" if title == "instances" else "left", no_wrap=True)
+    for statement in dict.fromkeys(result.id for result in results):
+        forms = {result.form: result for result in results if result.id == statement}
         general = forms.get("corrected") or forms.get("printed")
-        table.add_row(
-            Text(statement),
-            _verdict(forms.get("printed"), {"supported": "supported", "refuted": "fails"}),
-            _verdict(forms.get("corrected"), {}),
-            Text(_against(general)),
-            str(general["instances"]) if general else "",
-            Text(_against(forms.get("tight"))),
+        verdicts = (
+            wording.verdict(forms[form]) if form in forms else "-" for form in ("printed", "corrected")
         )
-    return table
+        row = [
+            statement,
+            *(verdict.removesuffix(" as printed") for verdict in verdicts),
+            wording.against(general),
+        ]
+        table.add_row(
+            *map(Text, [*row, str(general.instances if general else ""), wording.against(forms.get("tight"))])
+        )
+    console = Console(width=400, color_system=None)
+    with console.capture() as captured:
+        console.print(table)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
-def _verdict(result: Mapping[str, Any] | None, words: Mapping[str, str]) -> Text:
-    if result is None:
-        return Text("-")
-    surprise = result["verdict"] != result["expected"]
-    word = words.get(result["verdict"], result["verdict"])
-    return Text(f"{word}{' (unexpected)' * surprise}", style="bold red" if surprise else "")
-
-
-def _against(result: Mapping[str, Any] | None) -> str:
-    """The claim's limit and what was measured, in the terms that suit its kind."""
-    if result is None:
-        return "-"
-    seen, predicted, closeness = result["exponent"], result["predicted_exponent"], result["closeness"]
-    if "O(" in result["claim"] or "Theta(" in result["claim"] or "Omega(" in result["claim"]:
-        claimed = "geometric" if predicted is None else f"n^{predicted:.2f}"
-        return f"{claimed} / " + (f"n^{seen['estimate']:.2f}" if seen else "faster")
-    if closeness is None:
-        return "-"
-    kind = "excursions fall" if "->" in result["claim"] else "level" if "i.o" in result["claim"] else "bound"
-    return f"{kind} / " + (f"to {closeness:.0%}" if "->" in result["claim"] else f"{closeness:.0%} of it")
+def changes(comparisons: Sequence[Comparison]) -> str:
+    lines = []
+    for found in comparisons:
+        if found.change is not Change.UNCHANGED or found.differences or len(comparisons) <= 10:
+            lines.append(f"{found.change:<12}{found.key}: {found.reason}")
+            lines += [f"{'':<14}{difference}" for difference in found.differences]
+    return "\n".join([*lines, wording.tally(Counter(found.change for found in comparisons))])

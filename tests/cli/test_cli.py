@@ -8,7 +8,6 @@ import time
 import pytest
 from typer.testing import CliRunner
 
-from harness.claims.replay import claim_file
 from harness.cli.app import app
 
 CLAIM = """\
@@ -59,7 +58,7 @@ def test_a_verdict_shows_its_evidence_and_the_defaults():
     for part in (
         "exponent  -0.600 (",
         "range     n = ",
-        "* mean",
+        "* E[gap]",
         "noise     gaussian(1)",
         "minimizer [0]",
         "replay",
@@ -80,7 +79,7 @@ def test_a_file_with_flags_over_it(file):
         pytest.approx(68),
     )
     assert (changed["verdict"], changed["exponent"]["estimate"]) == ("refuted", pytest.approx(-0.5, abs=0.01))
-    assert changed["experiment"]["let"] == {"c": "0.2"}
+    assert changed["experiment"]["let"] == {"c": 0.2}
 
 
 @pytest.mark.parametrize(
@@ -122,7 +121,7 @@ def test_the_replay_command_repeats_the_result(file, args):
 
 def test_a_result_holds_enough_to_write_its_claim_file(tmp_path):
     (first,) = results("theorems", "variance-lemma", "--form", "false_variant")
-    (tmp_path / "again.toml").write_text(claim_file(first["claim"], first["experiment"]))
+    (tmp_path / "again.toml").write_text(first["claim_file"])
     assert results("check", tmp_path / "again.toml")[0]["reason"] == first["reason"]
     assert (first["id"], first["form"], first["expected"]) == ("variance-lemma", "false_variant", "refuted")
 
@@ -165,7 +164,7 @@ def test_theorems_lists_and_tabulates():
     [
         (["check", "missing.toml"], "cannot read missing.toml"),
         (["check", "E[gap] = O(1/n)", "--step", "1/n"], "'loss' is missing"),
-        (["check", "E[gap] = O(1/n)", *SQUARE, "--start", "a"], "start takes numbers"),
+        (["check", "E[gap] = O(1/n)", *SQUARE, "--start", "a"], 'start "a": unknown name'),
         (["check", "E[gap] = O(1/n)", *SQUARE, "--let", "c"], "NAME=VALUE"),
         (["check", "E[gap] = O(1/n)", *SQUARE, "--engine", "cuda"], "unknown engine"),
         (["check", "E[gap] = O(1/n)", *SQUARE, "--seed", "-1"], "seed must be"),
@@ -189,7 +188,7 @@ def test_bad_input_gets_one_line_and_status_2(args, cause):
         (b"loss = x^2", "formulas go in quotes"),
         (CLAIM.encode("utf-16"), "save it as UTF-8"),
         (b"steps = 1", "did you mean 'step'"),
-        (b"", "'claim' is missing"),
+        (b"", "'loss' is missing"),
     ],
 )
 def test_bad_files_are_named_before_anything_runs(file, tmp_path, content, cause):
@@ -245,3 +244,41 @@ def test_an_interrupt_ends_an_endless_run_and_keeps_what_was_finished(tmp_path, 
         assert process.communicate()[1].splitlines()[-1:] == ["ratecheck: interrupted"]
     assert process.returncode == 130
     assert [result["id"] for result in json.loads((tmp_path / "r.json").read_text())["results"]] == ["short"]
+
+
+def test_every_key_has_a_flag_that_replays(tmp_path):
+    (tmp_path / "d.csv").write_text("y;u\n1;2\n3;-1\n")
+    (first,) = results(
+        *("check", "Q[gap, 0.9] < versus", "--loss", "least_squares", "--data", tmp_path / "d.csv"),
+        *("--target-column", "y", "--step", "c*(1 - n/T)", "--vary", "c=0.1,0.2", "--versus", "step=c"),
+        *("--rule", '{state = {v = 0}, update = ["v = v/4 + g", "x = x - step*v"]}', "--initial", "v=1"),
+        *("--at", "50,100", "--noise", "reshuffle", "--dimension", "1", "--start", "-index"),
+    )
+    assert (first["verdict"], first["instances"], first["variable"]) == ("supported", 2, "T")
+    assert results(*shlex.split(first["replay"])[1:]) == [first]
+
+
+def test_with_no_claim_it_says_what_theory_covers():
+    done = ratecheck("check", "--loss", "x^2/2", "--step", "n^-0.3")
+    assert done.exit_code == 0
+    assert '"E[gap] = Theta(n^-0.3)"' in done.stdout
+    assert 'it fails "Assumption 3.2: Σε^(2+η) < ∞ for some η < ½"' in done.stdout
+    assert "jin-3.2 (corrected)" in ratecheck("check", *SQUARE).stdout
+
+
+def test_sweep_report_and_compare(file, tmp_path):
+    old, new, page = (tmp_path / name for name in ("old.json", "new.json", "page.html"))
+    swept = ratecheck("sweep", file, "--vary", "c=0.1..0.2", "--points", 2, "--figures", tmp_path)
+    assert (swept.exit_code, (tmp_path / "my-exponent.pdf").exists()) == (0, True)
+    ratecheck("check", file, "--out", old)
+    ratecheck("check", file, "--let", "c=0.2", "--out", new)
+    worse = ratecheck("compare", old, new, "-o", page)
+    assert (worse.exit_code, "let.c: 0.1 → 0.2" in worse.stdout) == (1, True)
+    assert "regression" in page.read_text("utf-8")
+    assert [ratecheck("compare", old, new, *more).exit_code for more in (["--update"], [])] == [0, 0]
+    assert [ratecheck("report", new, "-o", target).exit_code for target in (page, new)] == [0, 2]
+
+
+@pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
+def test_help_has_an_example(command):
+    assert f"\n  ratecheck {command} " in ratecheck(command, "--help").stdout

@@ -24,12 +24,12 @@ CASES = {
 def cost(order: str, keys: dict, engine: str) -> str:
     """The median over five seeds, in millions."""
     checks = [
-        Check.of(f"E[gap] = Theta({order})", Experiment(**keys), Settings(seed=seed, engine=engine))
+        Check(f"E[gap] = Theta({order})", Experiment(**keys), Settings(seed=seed, engine=engine))
         for seed in range(5)
     ]
     undecided = sum(result.verdict != "supported" for _, result in decide(checks))
     return (
-        f"{statistics.median(check.trial.spent for check in checks) / 1e6:,.0f}"
+        f"{statistics.median(check.trials[0].spent for check in checks) / 1e6:,.0f}"
         + f" ({undecided} undecided)" * bool(undecided)
     )
 

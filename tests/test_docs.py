@@ -1,38 +1,61 @@
-"""The docs' examples run. A block marked `text` needs a cluster or a fresh machine, or is output."""
+"""Each page's blocks run in order, in a folder of their own.
+
+A block whose first line is a comment with a file's name is saved as that file. A command, or a claim, that
+should not give exit status 0 says so in a comment. A block marked `text` is output, or needs a fresh machine.
+"""
 
 import re
+import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
-from harness import Theorem
 from harness.cli.app import app
 
 ROOT = Path(__file__).parents[1]
-BLOCKS = [
-    pytest.param(language, code, id=f"{page.name}-{i}")
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    for i, (language, code) in enumerate(
-        re.findall(r"```(sh|toml|python)\n(.*?)```", page.read_text("utf-8"), re.S)
-    )
-]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize(("language", "code"), BLOCKS)
-def test_block(language, code, tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    if language == "python":
-        if "import torch" in code:
-            pytest.importorskip("torch")
-        exec(code, names := {})
-        for theorem in (value for value in names.values() if isinstance(value, Theorem)):
-            assert all(theorem.check(name).verdict is form.expected for name, form in theorem.forms.items())
-        return
-    if language == "toml":
-        (tmp_path / "page.toml").write_text(code)
-        code = f"ratecheck check {shlex.quote(str(tmp_path / 'page.toml'))}"
-    for line in code.splitlines():
-        done = CliRunner().invoke(app, shlex.split(line)[1:])
-        assert done.exit_code == 0, done.output
+def command(line):
+    words, status = shlex.split(line, comments=True), re.search(r"# exit (\d)", line)
+    if words[0] == "ratecheck":
+        done = CliRunner().invoke(app, words[1:], catch_exceptions=False)
+        found, output = done.exit_code, done.output
+    else:
+        done = subprocess.run([sys.executable, "-m", *words], capture_output=True, text=True)
+        found, output = done.returncode, done.stdout + done.stderr
+    assert found == (int(status[1]) if status else 0), f"{line}\n{output}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    text = page.read_text("utf-8")
+    for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text):
+        assert (page.parent / target).exists(), target
+    if "import torch" in text or "ratecheck experiment" in text:
+        pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    for language, code in re.findall(r"```(sh|toml|python|yaml)\n(.*?)```", text, re.S):
+        if language == "yaml":
+            command(re.search(r"run: (pytest .*)", code)[1])
+        elif name := re.match(r"# ([\w/.]+\.(?:py|toml|csv))\n", code):
+            Path(name[1]).parent.mkdir(exist_ok=True)
+            Path(name[1]).write_text(code, "utf-8")
+        elif language == "python":
+            exec(code, {})
+        elif language == "toml":
+            Path("page.toml").write_text(code, "utf-8")
+            command("ratecheck check page.toml" + " # exit 1" * code.startswith("# Refuted"))
+        else:
+            for line in code.replace("\\\n", "").splitlines():
+                command(line)
+
+
+def test_the_generated_pages_are_up_to_date():
+    for path, text in runpy.run_path(str(ROOT / "reports/generate.py"))["pages"]().items():
+        assert path.read_text("utf-8") == text, f"{path.name} is out of date; run python reports/generate.py"

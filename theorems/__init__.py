@@ -15,4 +15,4 @@ def catalogue() -> tuple[Theorem, ...]:
         if not re.search(r"\.(test_|experiments)", info.name)
     ]
     found = (getattr(importlib.import_module(name), "theorem", None) for name in names)
-    return tuple(sorted(filter(None, found), key=lambda theorem: (theorem.source, theorem.id)))
+    return tuple(sorted(filter(None, found), key=lambda theorem: theorem.id))

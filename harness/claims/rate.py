@@ -180,7 +180,9 @@ class _Judge:
         creeping = not self.form.geometric and any(trend.creeps(margin, support) for trend in trends.values())
         if all(trend.stays_bounded(margin, support, self.settling.collapsed) for trend in trends.values()):
             return undecided(LOG_FACTOR, More.STEPS) if creeping else Finding(Verdict.SUPPORTED, "")
-        changing = any(trend.bends(margin) and trend.shortfall(margin, z) > 8 for trend in trends.values())
+        # A bend is left behind by more steps. More paths are tried first, once, if they are likely to do.
+        patience = 8 if self.run.paths <= self.trial.first_paths else 0
+        changing = any(t.bends(margin) and t.shortfall(margin, z) > patience for t in trends.values())
         more = More.STEPS if changing or not self.run.sampled else More.PATHS
         if creeping and max(trend.slope.value for trend in trends.values()) * np.log(self.run.steps) < 2:
             return undecided(LOG_FACTOR, more)

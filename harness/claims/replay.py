@@ -7,7 +7,6 @@ from typing import Any
 
 import tomli_w
 
-from harness.claims.result import Result
 from harness.claims.settings import Settings
 
 LONGEST = 4000  # characters of a command
@@ -48,9 +47,9 @@ def command(words: Sequence[str], settings: Settings, engine: str | None) -> str
     return None if "<Python " in line or len(line) > LONGEST else line
 
 
-def claim_file(result: Result) -> str | None:
-    """The result's claim and experiment, with each list on one line."""
-    keys = {"claim": result.claim, **result.experiment}
+def claim_file(claim: str, experiment: Mapping[str, Any]) -> str | None:
+    """With each list on one line. None if the experiment has a part in Python."""
+    keys = {"claim": claim, **experiment}
     if "<Python " in str(keys):
         return None
     text = tomli_w.dumps({key: value for key, value in keys.items() if value != DEFAULTS.get(key)}, indent=0)

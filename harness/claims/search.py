@@ -137,7 +137,7 @@ class Search:
             result,
             reason=f"with {named(values)}, confirmed on a fresh seed: {result.reason}",
             counterexample=found,
-            claim_file=replay.claim_file(result),
+            claim_file=replay.claim_file(result.claim, result.experiment),
         )
 
     def _unrefuted(self) -> Result:

@@ -116,7 +116,9 @@ class Theorem:
             instances=len(results),
             undecided=sum(result.verdict is Verdict.INCONCLUSIVE for result in results),
             levels={f"{prefix}instance {i}": r.levels.get("", []) for i, r in enumerate(results, 1)},
-            claim_file=replay.claim_file(worst) if worst.verdict is Verdict.REFUTED else None,
+            claim_file=replay.claim_file(worst.claim, worst.experiment)
+            if worst.verdict is Verdict.REFUTED
+            else None,
             reason=count * (len(results) > 1) + worst.reason,
             seed=settings.seed,
             replay=replay.command(["theorems", self.id, "--form", name], settings, settings.engine),

@@ -120,7 +120,7 @@ class Trial:
 
     @property
     def _dear(self) -> bool:
-        """Averaging over every step is nearly free, unless the metric needs a pass over the data or a call."""
+        """Averaging over every step is nearly free, but for a pass over the data or a call."""
         system, used = self.system, graph.operations([self.metric], graph.PATH)
         slight = system.noise.reshuffled and system.loss.rows <= 64  # beside the cost of shuffling
         return not system.inner and ("opaque" in used or ("mean_rows" in used and not slight))
@@ -160,7 +160,8 @@ class Trial:
         """One for judging how the curve ends."""
         summed = not (self._dear or self.quantile or self.system.span.at is not None)
         watch = running_sum(self) if summed else {}
-        per_octave = 2 if self.system.horizon else 4 if summed and not (self.linear or dense) else 16
+        sparse = (summed or self.system.loss.rows > 1000) and not (self.linear or dense)
+        per_octave = 2 if self.system.horizon else 4 if sparse else 16
         return self.run(watch, grid(horizon or self.horizon, per_octave), None if summed else self.span)
 
 

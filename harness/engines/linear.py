@@ -47,6 +47,13 @@ class Linear:
         center = system.known_minimizer
         if center is None:
             center = system.start - np.linalg.lstsq(curvature, system.loss.gradients(system.start)[0])[0]
+        if system.loss.rows:  # the same gradient, with no pass over the rows for each probe
+            offset = system.query - graph.param("center", center)
+            slope = graph.param("slope", system.loss.gradients(center)[0])
+            same = {
+                system.loss.gradient(system.query): graph.matvec(graph.param("H", curvature), offset) + slope
+            }
+            self._update = {name: graph.substitute(new, same) for name, new in self._update.items()}
         resting = {name: np.zeros(variable.size) for name, variable in system.state.items()}
         self._center = self._flat(resting | dict.fromkeys(system.points, center))
         self.first = np.append(self._flat(system.first) - self._center, 1.0)

@@ -13,6 +13,8 @@ from harness.model import graph
 from harness.model.graph import Node
 from harness.model.operations import ELEMENTWISE, Array
 
+NUMBERS_AT_ONCE = 1 << 22  # in one value, where each path passes over all data rows
+
 
 class Arrays:
     """The operations on NumPy arrays. The torch engine overrides what torch spells otherwise."""
@@ -83,7 +85,15 @@ def evaluate(roots: Sequence[Node], inputs: Mapping[Node, Any]) -> list[Array]:
         node: np.asarray(value, dtype=float).reshape(-1, 1, node.size).T for node, value in inputs.items()
     }
     paths = max((value.shape[-1] for value in values.values()), default=1)
+    nodes = graph.order(roots, known=values)
+    rows = max((node.data for node in nodes if node.op == "every_row"), default=0)
+    if rows and paths > (most := max(1, NUMBERS_AT_ONCE // rows // max(n.size for n in nodes if n.varies))):
+        whole = {node: np.broadcast_to(value[:, 0].T, (paths, node.size)) for node, value in values.items()}
+        parts = [
+            evaluate(roots, {n: v[i : i + most] for n, v in whole.items()}) for i in range(0, paths, most)
+        ]
+        return [np.concatenate(part) for part in zip(*parts, strict=True)]
     with np.errstate(all="ignore"):
-        for node in graph.order(roots, known=values):
+        for node in nodes:
             values[node] = arrays.operation(node)(*(values[arg] for arg in node.args))
     return [np.broadcast_to(values[root][:, 0].T, (paths, root.size)) for root in roots]

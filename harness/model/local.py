@@ -25,7 +25,7 @@ def regular_minimum(loss: Loss, near: Array) -> Minimum | None:
     if len(near) > MOST_DIMENSIONS:
         return None
     with np.errstate(all="ignore"):
-        point = _newton(loss, near)
+        point = newton(loss, near)
         if point is None:
             return None
         (values, vectors), coarse = np.linalg.eigh(_hessian(loss, point, 1e-6)), _hessian(loss, point, 1e-5)
@@ -37,7 +37,7 @@ def regular_minimum(loss: Loss, near: Array) -> Minimum | None:
         if flat.any():
             # Along a valley there are other minima; from a flat bottom, Newton's method comes back.
             aside = 0.1 * vectors[:, flat].sum(1)
-            other = _newton(loss, point + aside)
+            other = newton(loss, point + aside)
             if other is None or np.linalg.norm(other - point) < 0.5 * np.linalg.norm(aside):
                 return None
     return Minimum(point, _hessian(loss, point, 1e-6), float(values[~flat][0]), bool(flat.any()))
@@ -51,7 +51,7 @@ def _hessian(loss: Loss, point: Array, spacing: float) -> Array:
     return (matrix + matrix.T) / 2
 
 
-def _newton(loss: Loss, point: Array) -> Array | None:
+def newton(loss: Loss, point: Array) -> Array | None:
     """Damped by the gradient's size, so that it crosses a valley without sliding along it."""
     for _ in range(60):
         matrix, gradient = _hessian(loss, point, 1e-6), loss.gradients(point)[0]

@@ -5,15 +5,12 @@ import re
 from abc import ABC, abstractmethod
 from typing import Any
 
-import numpy as np
-
 from harness.model import calculus, formula, graph
 from harness.model.arrays import evaluate
 from harness.model.errors import InputError
 from harness.model.graph import ROW, Node
 from harness.model.operations import Array
 
-NUMBERS_AT_ONCE = 1 << 22
 MOST_NAMED = 100_000  # coordinates; only a Python function can have more
 
 
@@ -31,15 +28,10 @@ class Loss(ABC):
     def gradient(self, point: Node, batch: Node | None = None) -> Node: ...
 
     def values(self, points: Array) -> Array:
-        return self._at(self._at_x[0], points)[:, 0]
+        return evaluate([self._at_x[0]], {self.x: points})[0][:, 0]
 
     def gradients(self, points: Array) -> Array:
-        return self._at(self._at_x[1], points)
-
-    def _at(self, root: Node, points: Array) -> Array:
-        points = np.reshape(points, (-1, self.x.size))
-        parts = np.array_split(points, min(len(points), 1 + points.size * self.rows // NUMBERS_AT_ONCE))
-        return np.concatenate([evaluate([root], {self.x: part})[0] for part in parts])
+        return evaluate([self._at_x[1]], {self.x: points})[0]
 
     @functools.cached_property
     def _at_x(self) -> tuple[Node, Node]:

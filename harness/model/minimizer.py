@@ -7,7 +7,7 @@ import numpy as np
 from harness.model import calculus, graph
 from harness.model.domain import Domain
 from harness.model.errors import InputError
-from harness.model.local import regular_minimum
+from harness.model.local import newton, regular_minimum
 from harness.model.loss import Loss
 from harness.model.operations import Array
 
@@ -70,7 +70,8 @@ def solve(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None
         stationary = abs(loss.gradients(point)).max() <= 1e3 * flat * (1 + abs(point).max())
         if curvatures[0] >= -flat and stationary and domain.holds(point):
             return point, bool(curvatures[0] > flat)
-    return _at_lower_bound(loss, domain, start) or _of_convex(loss, domain, start)
+    ways = (_of_convex, _at_lower_bound) if loss.rows else (_at_lower_bound, _of_convex)
+    return next(filter(None, (way(loss, domain, start) for way in ways)), None)
 
 
 def _of_convex(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None:
@@ -89,14 +90,15 @@ def _at_lower_bound(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bo
         return None
     others = around(start, np.array([1.0, 3.0, 10.0]), 4)[: 3 * (loss.rows < 100)]
     starts = domain.nearest(np.vstack([start, *others]))
-    ends = [_roundest(loss, _descend(loss, point)) for point in starts]
-    found = [
-        end
-        for end in ends
-        if loss.values(end)[0] <= bound + 1e-15 * abs(bound) + 1e-28
-        and domain.holds(end)
-        and abs(end).max() < 1e6
-    ]
+    for descend in (newton, _descend)[
+        loss.x.size > 8 or loss.rows > 100 or loss.opaque :
+    ]:  # the quicker first
+        with np.errstate(all="ignore"):
+            ends = [_roundest(loss, end) for point in starts if (end := descend(loss, point)) is not None]
+        attained = (end for end in ends if loss.values(end)[0] <= bound + 1e-15 * abs(bound) + 1e-28)
+        found = [end for end in attained if domain.holds(end) and abs(end).max() < 1e6]
+        if len(found) == len(starts):
+            break
     if not found or loss.values(around(found[0], np.ones(1), 8)[0]).min() <= bound + 1e-20:
         return None  # the bound is not attained, or only approached far away
     return found[0], len(starts) > 1 and all(

@@ -50,7 +50,7 @@ def findings(results: Sequence[Result]) -> str:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for title in ("statement", "as printed", "corrected", "predicted / measured", "instances", "how tight"):
         table.add_column(title, justify="right" if title == "instances" else "left", no_wrap=True)
-    for statement in dict.fromkeys(result.id for result in results):
+    for statement in sorted({result.id for result in results}):
         forms = {result.form: result for result in results if result.id == statement}
         general = forms.get("corrected") or forms.get("printed")
         verdicts = (

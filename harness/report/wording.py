@@ -36,25 +36,16 @@ def against(result: Result | None) -> str:
     """The claim's limit and what was measured, in the terms that suit its kind."""
     if result is None:
         return "-"
-    seen, predicted, closeness, n = (
-        result.exponent,
-        result.predicted_exponent,
-        result.closeness,
-        result.variable,
-    )
+    seen, predicted, closeness = result.exponent, result.predicted_exponent, result.closeness
+    n, rival = result.variable, result.others.get("versus")
     measured = f"{n}^{seen.estimate:.2f}" if seen else "-"
     if result.overflowed:
         return "overflowed"
-    if (
-        result.kind == "versus"
-        and (rival := result.others.get("versus"))
-        and rival.mean
-        and result.curve.mean
-    ):
+    if rival and rival.mean and result.curve.mean:
         return f"{result.curve.mean[-1]:.3g} against {rival.mean[-1]:.3g}"
     if result.kind in ("rate", "hitting") and (seen or result.verdict is Verdict.SUPPORTED):
         claimed = "geometric" if predicted is None else f"{n}^{predicted:.2f}"
-        return f"{claimed} / {measured if seen else 'faster' if result.kind == 'hitting' or predicted else 'geometric'}"
+        return f"{claimed} / {measured if seen else 'as fast or faster'}"
     if result.kind == "same" and result.curve.mean:
         return f"equal / apart by {max(result.curve.mean):.0e}"
     if result.kind == "almost_sure" and closeness is not None:

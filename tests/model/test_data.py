@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from harness import Experiment, InputError, run
+from harness import Experiment, InputError, check, run
 from harness.model.data import read_data
 from harness.model.system import System
 
@@ -68,6 +68,12 @@ def test_a_bad_or_ambiguous_file_names_its_cause(tmp_path, text, cause):
     (tmp_path / "d.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_data(tmp_path / "d.csv", None)
+
+
+def test_many_rows_fit_in_memory():
+    rows = np.random.default_rng(0).normal(size=(20_000, 5))
+    result = check("E[gap] = Theta(1/n)", Experiment(loss="least_squares", data=rows, step="2/(n + 20)"))
+    assert (result.verdict, result.engine) == ("supported", "exact")
 
 
 @pytest.mark.parametrize("labels", [(0, 1), (-1, 1)])

@@ -1,5 +1,6 @@
 """Training one network under the three schedules, with each seed as a path."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ class Study:
     def run(
         self, title: str, seed: int, seeds: int, epochs: int, scale: float, folder: Path | None = None
     ) -> np.ndarray:
-        """The figures after each epoch: (schedule, epoch, figure, seed). With a folder it saves and resumes."""
+        """The figures after each epoch: (schedule, epoch, figure, seed). With a folder it resumes."""
         starts, histories = self.starts(seed, seeds), []
         loss = ModuleLoss(self.network(), next(iter(self.measures.values())), self.dtype)
         per_epoch, console = len(self.train[0]) / self.batch, Console(stderr=True)
@@ -72,7 +73,7 @@ class Study:
                 )
                 for epoch in range(len(history) + 1, epochs + 1):
                     paths.advance(
-                        round(epoch * per_epoch) + 1 - paths.n, lambda done: bars.advance(task, done)
+                        round(epoch * per_epoch) + 1 - paths.n, functools.partial(bars.advance, task)
                     )
                     history.append(self._measured(loss, paths.x))
                     if file:

@@ -32,6 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("ratecheck").addoption
     add("--rate-seed", type=int, default=0, metavar="N", help="the seed of convergence checks")
     add("--rate-engine", default="auto", metavar="NAME", help="auto, cpu, gpu or torch")
+    add("--rate-budget", type=float, metavar="N", help="path-steps for each check")
     add("--rate-report", metavar="DIR", help="write DIR/results.json and DIR/index.html")
     add("--rate-baseline", metavar="FILE", help="fail checks that converge worse than in this file")
     add("--rate-update", action="store_true", help="write the results into the --rate-baseline file")
@@ -94,22 +95,21 @@ class CheckItem(pytest.Item):
     def __init__(self, *, theorem: Theorem | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.theorem = theorem
-        self.key = (
-            f"{theorem.id} ({self.name})" if theorem else self.nodeid.rpartition(SUFFIX)[0] or self.name
-        )
         self.add_marker("theorem")
 
     def runtest(self) -> None:
         if theorem := self.theorem:
-            _suite(self.config).judge(self, self.key, lambda settings: theorem.check(self.name, settings))
+            _suite(self.config).judge(
+                self, self.reportinfo()[2], lambda settings: theorem.check(self.name, settings)
+            )
         else:
-            _suite(self.config).judge_file(self, self.key)
+            _suite(self.config).judge_file(self)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return super().repr_failure(excinfo, style or "short")
 
     def reportinfo(self) -> tuple[Any, int, str]:
-        return self.path, 0, self.key
+        return self.path, 0, f"{self.theorem.id} ({self.name})" if self.theorem else self.name
 
 
 @pytest.hookimpl(wrapper=True)

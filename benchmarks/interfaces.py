@@ -77,9 +77,8 @@ def main() -> None:
     ]
     print(f"| What the plugin adds to an unrelated run | {extra[0] - extra[1]:.2f} | |")
     row("A one-dimensional check: first, again", [*check, one], [*check, one])
-    print(
-        f"| The same from Python, once warm | {float(subprocess.check_output([sys.executable, '-c', WARM])):.2f} | |"
-    )
+    warm = float(subprocess.check_output([sys.executable, "-c", WARM]))
+    print(f"| The same from Python, once warm | {warm:.2f} | |")
     row("The same under pytest", [*PYTEST, one])
     row("10 and 100 claims", [*check, *few, "--out", "10.json"], [*check, *many, "--out", "100.json"])
     row(

@@ -2,12 +2,14 @@
 
 import dataclasses
 import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from harness.claims import replay
 from harness.claims.claim_files import ClaimFile
 from harness.claims.request import Request
 from harness.claims.result import Result, Verdict
@@ -17,6 +19,8 @@ from harness.model.experiment import Experiment
 from harness.model.files import require_writable, save
 from harness.report import baseline, document, summary, terminal
 from harness.report.compare import Change, Gate
+
+ROOT_MARKS = ("pyproject.toml", "pytest.ini", "tox.ini", "setup.cfg", "setup.py", ".git")
 
 
 class Suite:
@@ -31,7 +35,10 @@ class Suite:
         try:
             precise = bool(self.report or self.baseline)
             self.settings = Settings(
-                seed=self.options.rate_seed, engine=self.options.rate_engine, precise=precise
+                seed=self.options.rate_seed,
+                engine=self.options.rate_engine,
+                budget=self.options.rate_budget,
+                precise=precise,
             )
             self._prepare()
         except InputError as error:
@@ -65,7 +72,9 @@ class Suite:
             )
         except InputError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        result = result if result.form else dataclasses.replace(result, id=key)
+        result = dataclasses.replace(
+            result, id=result.id if result.form else key, replay=result.replay or self._replay(item)
+        )
         item.ratecheck = [*getattr(item, "ratecheck", []), document.as_dict(result)]  # type: ignore[attr-defined]
         item.user_properties += _figures(result)
         problems = [] if result.as_expected else [f"expected {result.expected or Verdict.SUPPORTED}"]
@@ -76,14 +85,19 @@ class Suite:
             pytest.fail("\n".join([*problems, terminal.describe(result).plain]), pytrace=False)
         return result
 
-    def judge_file(self, item: pytest.Item, key: str) -> None:
+    def _replay(self, item: pytest.Item) -> str:
+        test = f"{os.path.relpath(item.path)}::{_name(item)}"
+        given = {f"rate-{name}": getattr(self.settings, name) for name in ("engine", "budget", "seed")}
+        return shlex.join(["pytest", test, *replay.flags(given)])
+
+    def judge_file(self, item: pytest.Item) -> None:
         def run(settings: Settings) -> Result:
             file = ClaimFile.read(Path(os.path.relpath(item.path)))
             request = _asserting(file.claim, file.experiment, file.over(settings))
             request.words = ["check", os.path.relpath(item.path)]
             return request.run()
 
-        self.judge(item, key, run)
+        self.judge(item, _place(item).removesuffix(".claim.toml"), run)
 
     def finish(self) -> list[str]:
         """Write the files. Return the lines for the end of the run."""
@@ -118,8 +132,8 @@ class Fixture:
     def _judge(self, run: Callable[[Settings], Result], settings: dict[str, Any]) -> Result:
         __tracebackhide__ = True
         self._calls += 1
-        key = self._item.nodeid + f" #{self._calls}" * (self._calls > 1)
-        return self._suite.judge(self._item, key, lambda own: run(dataclasses.replace(own, **settings)))
+        key = f"{_place(self._item)}::{_name(self._item)}" + f" #{self._calls}" * (self._calls > 1)
+        return self._suite.judge(self._item, key, lambda own: run(Settings.of(settings, own)))
 
     def __call__(self, claim: str, experiment: Experiment, **settings: Any) -> Result:
         """As `harness.check`."""
@@ -135,6 +149,20 @@ class Fixture:
         __tracebackhide__ = True
         length = {"steps": settings.pop("steps")} if "steps" in settings else {}
         return self._judge(lambda own: audited(factory, own, rule, step, **length), settings)
+
+
+def _name(item: pytest.Item) -> str:
+    return item.nodeid.partition("::")[2]
+
+
+def _place(item: pytest.Item) -> str:
+    """The test's file within its project.
+
+    pytest's own root would not do: it moves when the value of an option is a path outside the project.
+    """
+    start = item.config.invocation_params.dir
+    marked = (folder for folder in item.path.parents if any((folder / name).exists() for name in ROOT_MARKS))
+    return Path(os.path.relpath(item.path, next(marked, start))).as_posix()
 
 
 def _asserting(claim: Any, experiment: Experiment, settings: Settings) -> Request:

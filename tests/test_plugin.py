@@ -65,3 +65,11 @@ def test_false_undecided_and_bad_claims_fail_and_an_interrupt_keeps_them(pyteste
         done.stdout.fnmatch_lines([line])
     saved = json.loads((pytester.path / "out/results.json").read_text())["results"]
     assert [result["verdict"] for result in saved] == ["refuted", "inconclusive"]
+
+
+def test_a_baseline_outside_the_project_still_gates(pytester, tmp_path):
+    baseline = ["--rate-baseline", str(tmp_path / "base.json")]
+    project(pytester)
+    pytester.runpytest_subprocess(*baseline, "--rate-update").assert_outcomes(passed=2)
+    project(pytester, noise=2, scale=3)
+    pytester.runpytest_subprocess(*baseline).assert_outcomes(failed=2)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 LONG = 4096
+FACTORS = {"weight_decay": 2, "eps": 2, "momentum": 0.5, "beta1": 0.5, "beta2": 0.75}
 SEVERAL = ((5,), (3, 4), (), (2, 3, 2, 2), (67,))
 THREE = ((6,), (3, 4), (5,))
 
@@ -22,7 +23,7 @@ class Scenario:
     transposed: bool = False  # matrices are stored by columns
     reuse: bool = False  # gradients are written into the tensors that are there
     halved_at: int | None = None  # the rate is halved by hand before this step
-    own_options: bool = False  # the last group has twice the weight decay and eps
+    own_options: tuple[str, ...] = ()  # those of `FACTORS` that the last group sets for itself
     resumed_at: tuple[int, ...] = ()  # after these steps it is saved, and loaded into a new optimiser
 
 
@@ -46,11 +47,11 @@ SCENARIOS = (
     Scenario("gradients written in place", THREE, reuse=True),
     Scenario("several tensors", SEVERAL, transposed=True),
     _GROUPED,
-    Scenario("a group with its own weight decay and eps", THREE[:2], groups=(1, 1), own_options=True),
+    Scenario("a group with options of its own", THREE[:2], groups=(1, 1), own_options=tuple(FACTORS)),
     Scenario("the rate changed by hand", halved_at=20),
     Scenario("missing gradients", (*THREE, (4,)), groups=(1, 1), scale=_gaps),
     Scenario("a first gradient that comes late", THREE, scale=_late),
-    Scenario("thousands of steps", steps=LONG),
+    Scenario("a long run", steps=LONG),
     Scenario("float32", SEVERAL, ("float32",), steps=300, scale=lambda n, i: (1, 1, 1, 1e-9, 1e9)[i]),
     Scenario("bfloat16", ((8,), (67,)), ("bfloat16",), lr=0.25, steps=700),
     Scenario("mixed dtypes", SEVERAL, ("float32", "float64", "bfloat16")),

@@ -2,17 +2,16 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from harness.auditing.scenarios import SCENARIOS, Scenario
+from harness.auditing.scenarios import FACTORS, SCENARIOS, Scenario
 from harness.auditing.subject import Factory, Subject, described, isolated, load_factory, torch
 from harness.model.errors import unknown
 from harness.model.operations import Array
-
-OPTIONS = ("weight_decay", "eps")
 
 
 @dataclass
@@ -30,6 +29,7 @@ class Trace:
     options: dict[str, Array]  # factors on the rule's coefficients
     settings: dict[str, float]  # the numbers in its first group, which hint at its coefficients
     raised: str | None = None  # in the step after the last
+    cycled: Sequence[str] = ()  # the options that its scheduler changes
     stalled: str | None = None  # a counter that did not keep up
 
     def place(self, coordinate: int) -> tuple[int, int]:
@@ -61,11 +61,12 @@ class _Loop:
             {"params": self.params[i::count], "lr": scenario.lr * f} for i, f in enumerate(scenario.groups)
         ]
         if scenario.own_options:
-            usual = Subject(
-                self.factory, [torch.nn.Parameter(torch.zeros(2))], scenario.lr
-            ).optimizer.param_groups[0]
-            self.options = {key: 2 * usual[key] for key in OPTIONS if isinstance(usual.get(key), float)}
-            groups[-1] |= self.options
+            usual = _settings(Subject(self.factory, [torch.nn.Parameter(torch.zeros(2))], scenario.lr))
+            self.options = {key: FACTORS[key] for key in scenario.own_options if key in usual}
+            own: dict[str, Any] = {key: factor * usual[key] for key, factor in self.options.items()}
+            if "beta1" in own or "beta2" in own:
+                own["betas"] = tuple(own.get(key, usual[key]) for key in ("beta1", "beta2"))
+            groups[-1] |= own
         return Subject(self.factory, groups or list(self.params), scenario.lr)
 
     def values(self, tensors: list[Any]) -> Array:
@@ -101,10 +102,11 @@ def _counters(subject: Subject, param: Any) -> dict[str, float]:
 
 
 def record(factory: Factory, scenario: Scenario, seed: int, catch: bool = True) -> Trace:
-    loop, raised, subject = _Loop(factory, scenario, seed), None, None
+    loop, raised, subject, settings = _Loop(factory, scenario, seed), None, None, {}
     xs, rows, lr, counting = [loop.values(loop.params)], [], scenario.lr * loop.factors, set[str]()
     try:
         subject = loop.build()
+        settings = _settings(subject)
         for n in range(1, scenario.steps + 1):
             if n - 1 in scenario.resumed_at:
                 subject = loop.resumed(subject)
@@ -131,7 +133,7 @@ def record(factory: Factory, scenario: Scenario, seed: int, catch: bool = True) 
         np.reshape([row[i] for row in rows], (-1, len(loop.sizes)))[:, tensor] for i in (1, 2, 3)
     )
     last_group = tensor % max(len(scenario.groups), 1) == len(scenario.groups) - 1
-    options = dict.fromkeys(loop.options, 1.0 + last_group)
+    options = {key: np.where(last_group, factor, 1.0) for key, factor in loop.options.items()}
     trace = Trace(
         np.array(xs),
         g,
@@ -142,9 +144,12 @@ def record(factory: Factory, scenario: Scenario, seed: int, catch: bool = True) 
         epsilons[:, 0],
         epsilons[:, 1],
         options,
-        _settings(subject),
+        settings,
         raised,
     )
+    trace.cycled = [
+        key for key, value in _settings(subject).items() if key in FACTORS and value != settings.get(key)
+    ]
     if subject and not raised and trace.present.all():
         final = _counters(subject, loop.params[0])
         for key in (
@@ -167,16 +172,12 @@ def _epsilons(subject: Subject | None, param: Any) -> tuple[float, float]:
     return own, min(own, max((torch.finfo(v.dtype).eps for v in kept), default=own))
 
 
-def drive(
-    factory: Factory | str, situation: str, steps: int, seed: int = 0, resume: bool = True
-) -> list[Array]:
-    """Each parameter, flattened, after so many steps of one of an audit's situations."""
+def drive(factory: Factory | str, situation: str, steps: int, seed: int = 0, **changes: Any) -> list[Array]:
+    """Each parameter, flattened, after so many steps of a situation. An audit prints the call."""
     known = {scenario.name: scenario for scenario in SCENARIOS}
     if situation not in known:
         raise unknown("situation", situation, known)
-    scenario = dataclasses.replace(
-        known[situation], steps=steps, resumed_at=known[situation].resumed_at * resume
-    )
+    scenario = dataclasses.replace(known[situation], steps=steps, **changes)
     with isolated():
         trace = record(
             load_factory(factory) if isinstance(factory, str) else factory, scenario, seed, catch=False

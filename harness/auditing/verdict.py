@@ -38,7 +38,7 @@ def audit(
     a `Rule` or its table; with none it is identified. The step is a formula in `lr` and `n`; with none it is
     the rate that each group holds. With fewer `steps` than the default, no run is longer.
     """
-    return audited(factory, Settings(**settings), rule, step, steps)
+    return audited(factory, Settings.of(settings), rule, step, steps)
 
 
 def audited(
@@ -68,7 +68,7 @@ class _Audit:
         self.given = bool(claimed.keys.method or claimed.keys.rule)
         if self.given and np.any(~(Reference(claimed, self.probe).steps >= 0)):
             raise InputError(f'step "{claimed.step}" must be 0 or more for every n from 1')
-        if self.probe.raised and not any(len(self._trace(scenario).g) for scenario in self.scenarios):
+        if self.probe.raised and not any(len(record(self.factory, s, 0).g) for s in self.scenarios):
             raise InputError(f"{self.address}(params, lr) gives no optimiser that steps: {self.probe.raised}")
         self.claimed = claimed if self.given else self._identified
 
@@ -84,6 +84,10 @@ class _Audit:
         return next((rule for rule in found if not Reference(rule, plain).departure()), None)
 
     def _situation(self, scenario: Scenario) -> Situation:
+        if scenario.own_options:  # only those that the rule has as numbers of the same name
+            known = Reference(self.claimed, self.probe).system.coefficients if self.claimed else {}
+            own = tuple(key for key in scenario.own_options if key in known and known[key].op == "param")
+            scenario = dataclasses.replace(scenario, own_options=own)
         trace, name = self._trace(scenario), scenario.name
         if scenario.resumed_at:
             departure = self._on_resuming(scenario, trace)
@@ -104,11 +108,19 @@ class _Audit:
 
     def _code(self, scenario: Scenario, n: int, place: tuple[int, int] | None = None) -> str:
         call = f"drive({self.address}, {scenario.name!r}, steps={n}, seed={self.settings.seed}"
+        call += f", own_options={scenario.own_options}" * bool(scenario.own_options)
         shown = f"[{place[0]}][{place[1]}]" if place else ""
         calls = [
-            f"print({call}{more}){shown})" for more in ["", ", resume=False"][: 1 + bool(scenario.resumed_at)]
+            f"print({call}{more}){shown})"
+            for more in ["", ", resumed_at=()"][: 1 + bool(scenario.resumed_at)]
         ]
         return "\n".join(["from harness import drive", *calls])
+
+    @property
+    def _cycling(self) -> str:
+        return (
+            f"its scheduler changes {' and '.join(self.probe.cycled)}, which the rule needs as a formula in n"
+        )
 
     def _on_resuming(self, scenario: Scenario, trace: Trace) -> tuple[int, int, str] | None:
         whole = record(self.factory, dataclasses.replace(scenario, resumed_at=()), self.settings.seed)
@@ -149,7 +161,9 @@ class _Audit:
             return "it counts n over all steps, also those in which a tensor has no gradient"
         if (other := self._identified) and not Reference(other, trace).departure():
             return convention(other, claimed)
-        if len(trace.g) <= 100 and not reference.departure(finest=SINGLE):
+        if trace.cycled:
+            return self._cycling
+        if not any(one.departure(finest=SINGLE) for one in (Reference(claimed, self.probe), reference)):
             return "it agrees only to float32 precision"
         return None
 
@@ -173,6 +187,8 @@ class _Audit:
                 Verdict.INCONCLUSIVE,
                 "no built-in rule matches it; give --step, or a [rule] of your own",
             )
+        if not self.claimed and self.probe.cycled:
+            reason = f"no built-in rule matches it: {self._cycling}"
         if departures:
             first, count = departures[0], f"{len(departures)} of {len(situations) + 1} situations"
             verdict, reason = (

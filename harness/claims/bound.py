@@ -47,7 +47,9 @@ class Bound:
             return early
         reused = trial.linear or trial.system.growing
         long = points.run if reused else trial.run({}, points.run.checkpoints, trial.span)
-        rate = yield from Rate(self.metric, "O", self.bound, self.quantile).judge(trial, long, 3 / 4)
+        rate = yield from Rate(self.metric, "O", self.bound, self.quantile).judge(
+            trial, None if trial.landmarks.restless else long, 3 / 4
+        )
         if long.span == points.run.span and long.paths >= points.run.paths and long.steps >= points.run.steps:
             points.run = long
         found = yield from points.judge(max(rate.steps, early.steps), 1)
@@ -71,7 +73,9 @@ class _Pointwise:
             if trial.quantile
             else grid(stop, 16, every)
         )
-        self.run = trial.run({}, np.union1d(n, [first]))
+        self.run = trial.run(
+            {}, np.union1d(np.union1d(n, [first]), trial.landmarks.n[trial.landmarks.n <= stop])
+        )
 
     def judge(self, steps: int, share: float) -> Work[Result]:
         trial, steps = self.trial, min(steps, int(self.run.checkpoints[-1]))

@@ -32,7 +32,7 @@ class Paths:
     def __init__(self, experiment: Experiment, starts: Any, **settings: Any) -> None:
         system, self._settings, starts = (
             System(experiment),
-            Settings(**settings),
+            Settings.of(settings),
             numbers("starts", starts, 2),
         )
         if starts.ndim != 2 or starts.shape[1] != system.x.size or system.horizon:

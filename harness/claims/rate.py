@@ -12,7 +12,7 @@ from harness.claims.infinite import infinite_mean
 from harness.claims.looks import Finding, More, look, undecided
 from harness.claims.overflow import overflow
 from harness.claims.result import Result, Verdict, count
-from harness.claims.runs import Run, Simulation, Work
+from harness.claims.runs import Run, Simulation, Work, grid
 from harness.claims.settling import Settling, settle
 from harness.claims.so_far import has_mean, is_plain, reconciled, terms_of
 from harness.claims.trial import Trial
@@ -21,6 +21,7 @@ from harness.model.asymptote import Asymptote
 from harness.model.errors import InputError
 from harness.model.formula import reading
 from harness.model.sequences import Sequence
+from harness.model.span import Span
 from harness.stats.limits import z_for
 from harness.stats.tails import with_fitted_tails
 from harness.stats.trend import Trend
@@ -43,6 +44,14 @@ class Rate:
 
     def judge(self, trial: Trial, run: Run | None = None, share: float = 1) -> Work[Result]:
         """On this fresh run, if one is given, and within this share of the budget."""
+        if (
+            self.order == "Theta" and trial.landmarks.restless
+        ):  # the peaks and the troughs have rates of their own
+            upper = yield from dataclasses.replace(self, order="O").judge(trial, share=share / 2)
+            if upper.verdict is Verdict.REFUTED:
+                return upper
+            lower = yield from dataclasses.replace(self, order="Omega").judge(trial, share=share)
+            return upper if lower.verdict is Verdict.SUPPORTED else lower
         judge = _Judge(self, trial)
         if not trial.system.inner:
             return (yield from judge.judge(run, share))
@@ -94,7 +103,12 @@ class _Judge:
         self.settling = settling = yield from settle(trial, self.run, self.rate)
         if settling.collapsed:
             self.run = yield from fine_run(trial, settling)
-        elif trial.linear and trial.settings.engine == "auto" and self._oscillates():
+        elif (
+            trial.linear
+            and trial.settings.engine == "auto"
+            and not trial.landmarks.restless
+            and self._oscillates()
+        ):
             trial.linear = None  # a simulation averages over every step
             return (yield from self.judge(None, share))
         elif isinstance(self.run, Simulation) and settling.destination and not self.form.geometric:
@@ -114,6 +128,8 @@ class _Judge:
     def _new_run(self) -> Run:
         trial = self.trial
         horizon = min(trial.horizon, 4 * self.rate.reach if trial.linear else np.inf)
+        if (marks := trial.landmarks).restless:
+            return trial.run({}, np.union1d(grid(marks.until, 4), marks.n[marks.n <= marks.until]))
         return trial.long_run(int(horizon), dense=self.form.geometric)
 
     def _find(self) -> Finding:
@@ -126,6 +142,8 @@ class _Judge:
             raise InputError(f"a rate needs a metric that is not negative, and {self.trial.name} is")
         if settling.collapsed:
             return self._find_in_fall(Fall(run, settling.floor))
+        if self.trial.landmarks.restless:
+            run.span = self._extremes()
         edges = run.steps // 4 * np.arange(1, 5) if self.form.geometric else last_edges(run)
         if run.steps < 512 or not filled(run, edges):
             return undecided(settling.obstacle) if settling.obstacle else SPARSE
@@ -144,6 +162,15 @@ class _Judge:
         flattens = may_flatten(self.trial, run, windows, settling, self.form)
         return self._find_in(
             run.steadied(windows, self.rate) if isinstance(run, Controlled) else windows, flattens
+        )
+
+    def _extremes(self) -> Span:
+        """The checkpoint in each octave that is worst for the claim. An average would hide brief peaks."""
+        n, sign = self.run.n, 1 if SLOWER in self.ways else -1
+        excess = np.nan_to_num(sign * (np.log(self.run.values.mean(1)) - self.rate.log(n)), nan=-np.inf)
+        octaves = np.ceil(np.log2(n) - 1e-9)
+        return Span(
+            at=tuple(int(n[octaves == k][np.argmax(excess[octaves == k])]) for k in np.unique(octaves))
         )
 
     def _find_in_fall(self, fall: Fall) -> Finding:
@@ -228,6 +255,8 @@ class _Judge:
             ].mean(1)
             fall = np.diff(np.log(np.maximum(ends, 1e-300)))[0] / (windows.until - windows.since)
             measured = f"{self.trial.label} changes by a factor of {np.exp(fall):.5g} a step"
+        if self.trial.landmarks.restless and not self.settling.collapsed:
+            measured = f"at its {'peaks' if SLOWER in self.ways else 'troughs'}, {measured}"
         if finding.verdict is Verdict.SUPPORTED:
             reason = f"{measured}, which agrees with {self.claim.order}({self.claim.rate})"
         elif finding.verdict is Verdict.REFUTED:

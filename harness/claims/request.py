@@ -1,6 +1,7 @@
 """The one way in, for commands, Python and pytest: a claim and an experiment, read and ready to run."""
 
 import dataclasses
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,16 +100,18 @@ def check(claim: str | None, experiment: Experiment, **settings: Any) -> Result:
     >>> check("E[gap] = O(1/n)", Experiment(loss="x^2/2", step="0.3/n")).verdict
     <Verdict.REFUTED: 'refuted'>
     """
-    return Request(claim, experiment, Settings(**settings)).run()
+    return Request(claim, experiment, Settings.of(settings)).run()
 
 
 def run(
     metric: str, experiment: Experiment, *, paths: int = 4096, steps: int = 4096, **settings: Any
 ) -> Result:
     """Measure the mean of a metric, or of a claim's metric, up to n = steps. There is no verdict."""
-    return Request(metric, experiment, Settings(**settings), size=(paths, steps)).run()
+    if not all(isinstance(n, numbers.Real) and float(n).is_integer() for n in (paths, steps)):
+        raise InputError("paths and steps must be whole numbers")
+    return Request(metric, experiment, Settings.of(settings), size=(int(paths), int(steps))).run()
 
 
 def sweep(claim: str | None, experiment: Experiment, *, points: int = 20, **settings: Any) -> Result:
     """Check the claim on a grid over the one or two names in `vary`. The result's `cells` are the map."""
-    return Request(claim, experiment, Settings(**settings), points=points).run()
+    return Request(claim, experiment, Settings.of(settings), points=points).run()

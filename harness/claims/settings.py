@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -44,6 +45,12 @@ class Settings:
             if not optional and not (isinstance(value, kind) and low <= value <= high):
                 whole = " whole" * (kind is numbers.Integral)
                 raise InputError(f"{name} must be a{whole} number from {low:g} to {high:.3g}")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], base: "Settings | None" = None) -> "Settings":
+        for name in given.keys() - {item.name for item in dataclasses.fields(cls)}:
+            raise unknown("setting", name, [*RANGES, "engine", "executor", "precise"])
+        return dataclasses.replace(base or cls(), **given)
 
     def lighter(self, effort: float) -> "Settings":
         """For one of many instances."""

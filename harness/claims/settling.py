@@ -10,6 +10,7 @@ from harness.claims.pilot import Gains, HorizonPilot, Pilot
 from harness.claims.result import count
 from harness.claims.runs import Recursion, Run, Simulation, Work
 from harness.claims.trial import SHORTEST, Trial
+from harness.model import calculus, graph
 from harness.model.asymptote import Asymptote, settles_at
 from harness.model.operations import Array
 from harness.model.rounding import rounding_floor
@@ -62,6 +63,7 @@ def settle(trial: Trial, run: Run, rate: Sequence | None = None) -> Work[Settlin
         n, state = pilot.n, pilot.state
         if not np.isfinite(metric).all():
             return Settling(n, "the pilot run overflowed", state=state)
+        gate.watch(state, n)
         floor = rounding_floor(trial.system, trial.metric, state, n)
         quiet = quiet + 1 if metric.max() <= floor else 0
         if quiet == 3:  # it has stayed at the floor, and not just passed through
@@ -125,10 +127,27 @@ class _Gate:
             for name, sequences in (("the step size", system.step_trends), ("the claimed rate", [rate]))
         }
         self.waits["the error within an epoch"] = 512 * system.epochs[0]
+        self.forgetting = 1 - system.memory
+        self.waits["the rule's memory"] = 512 * 4 / self.forgetting
         if system.momentum:
             n = 2.0 ** np.arange(min(40, np.log2(system.momentum.reach)))
             forgets = n * (1 - system.momentum(n)) >= 4
             self.waits["the momentum"] = 512 * n[np.argmax(forgets)]
+            self.forgetting = 1 / n[np.argmax(forgets)] * 4
+        draw = graph.var("the noise", system.x.size)
+        self._responds = trial.noisy and calculus.degree(system.step_with(draw)[1]["x"], [draw]) > 1
+        self._next_x = system.step_with(graph.ZERO)[1]["x"]
+        self._signal: list[float] = []
+
+    def watch(self, state: dict[str, Array], n: int) -> None:
+        """Note the squared gradient over the noise's variance, at the end of an octave."""
+        system = self.trial.system
+        if self._responds and not system.loss.opaque and not system.domain.bounded:
+            # With the next point too, since x may be near the minimiser only at every other step.
+            inputs = {system.state[name]: value for name, value in state.items()}
+            points = np.vstack([state["x"], evaluate_at([self._next_x], inputs, n)[0]])
+            slopes = (system.loss.gradients(points) ** 2).sum(1)
+            self._signal.append(float(slopes.mean() / system.noise_variance(points[:8], n).mean()))
 
     def hopeless(self, n: int) -> bool:
         return max(self.waits.values(), default=0) > self.trial.horizon and n >= self.trial.horizon // 64
@@ -155,10 +174,15 @@ class _Gate:
                     + self._remedy(steps),
                     None,
                 )
+        # A rule that takes signs, clips or normalises changes its rate once the noise outweighs the gradient.
+        signal = self._signal
+        if len(signal) >= 9 and signal[-4] > self.forgetting and sum(signal[-9:-6]) > 1.5 * sum(signal[-3:]):
+            cause = "the rule is not linear, and the noise does not outweigh the gradient yet"
+            return f"{cause}; {self._remedy(64 * n)}", None
         small, large = (
             np.reshape(([0] * 9 + record)[-9:], (3, 3)).sum(1) for record in (gains.small, gains.large)
         )
-        first, second, third = small
+        first, second, third = large if small[-1] < 0.005 < large[-1] else small  # signs ignore a small nudge
         if self.summable and not (self.spread_out and abs(third) >= 0.05):
             moving = (
                 "the steps have a finite sum, so the run stops short of the minimiser, but it still moves"

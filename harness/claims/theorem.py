@@ -121,7 +121,6 @@ class Theorem:
             else None,
             reason=count * (len(results) > 1) + worst.reason,
             seed=settings.seed,
-            replay=replay.command(["theorems", self.id, "--form", name], settings, settings.engine),
         )
 
 

@@ -17,6 +17,7 @@ from harness.engines.lowering import Program, Tally, lower
 from harness.model import graph
 from harness.model.errors import InputError
 from harness.model.graph import Node
+from harness.model.landmarks import Landmarks, landmarks
 from harness.model.operations import Array
 from harness.model.span import Span, every
 from harness.model.system import System
@@ -124,6 +125,13 @@ class Trial:
         system, used = self.system, graph.operations([self.metric], graph.PATH)
         slight = system.noise.reshuffled and system.loss.rows <= 64  # beside the cost of shuffling
         return not system.inner and ("opaque" in used or ("mean_rows" in used and not slight))
+
+    @property
+    def landmarks(self) -> Landmarks:
+        plain = not self.system.horizon and self.system.span.at is None
+        return landmarks(
+            self.system.schedule if plain else None, min(self.system.span.last or self.horizon, self.horizon)
+        )
 
     @property
     def span(self) -> Span:

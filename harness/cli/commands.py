@@ -53,7 +53,7 @@ def _save_figures(results: list[tuple[str, Result, Result | None]], options: Opt
     if "figures" in options:
         from harness.report.figures import save_all
 
-        require_writable(options["figures"] / "a plot")
+        require_writable(options["figures"] / f"plot.{options['format']}")
         for path in save_all(results, options["figures"], options["format"].lower()):
             print(f"wrote {path}", file=sys.stderr)
 
@@ -97,7 +97,9 @@ def _theorems(options: Options, settings: Settings, console: Console) -> Iterato
         raise InputError("these statements hold as printed, so they have no corrected form")
     for theorem, form in chosen:
         with progress(f"{theorem.id} ({form})") as report:
-            results.append(result := theorem.check(form, settings, report))
+            result = theorem.check(form, settings, report)
+        line = replay.command(["theorems", theorem.id, "--form", form], settings, settings.engine)
+        results.append(result := dataclasses.replace(result, replay=line))
         if ids or not result.as_expected:
             console.print(theorem.forms[form].says, terminal.describe(result), "", sep="\n")
         else:

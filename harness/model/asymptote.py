@@ -9,19 +9,24 @@ from harness.model.leading import leading
 from harness.model.operations import Array
 from harness.model.sequences import Sequence
 
+SAMPLES = 1 << 14
+
 
 @functools.lru_cache(maxsize=256)
-def _by_octave(sequence: Sequence) -> tuple[Array, Array]:
-    """Powers of two up to the sequence's reach, and its logarithm there.
+def _by_octave(sequence: Sequence) -> tuple[Array, Array, Array]:
+    """Powers of two up to the sequence's reach, its logarithm there, and the error of that.
 
-    A sequence that may oscillate is averaged over the octave before each.
+    A sequence that may oscillate is averaged over samples from the octave before each.
     """
     n = 2.0 ** np.arange(1, np.log2(sequence.reach) + 1)
     if sequence.smooth or sequence.stepwise:
-        return n, sequence.log(n)
-    within = np.ceil(n[:, None] * np.random.default_rng(0).uniform(0.5, 1, 2048))
+        return n, sequence.log(n), np.zeros(len(n))
+    within = np.ceil(n[:, None] * np.random.default_rng(0).uniform(0.5, 1, SAMPLES))
     with np.errstate(all="ignore"):
-        return n, np.logaddexp.reduce(sequence.log(within), axis=1) - np.log(2048)
+        logs = sequence.log(within)
+        top = np.nan_to_num(logs.max(1), neginf=0, posinf=0)
+        scaled = np.exp(logs - top[:, None])
+        return n, np.log(scaled.mean(1)) + top, np.nan_to_num(scaled.std(1) / scaled.mean(1)) / SAMPLES**0.5
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Asymptote:
     def of(cls, sequence: Sequence) -> "Asymptote":
         if term := leading(sequence.root):
             return cls(float(term.order[0]), term.order[1], term.order[2], symbolic=True)
-        n, log = _by_octave(sequence)
+        n, log, error = _by_octave(sequence)
         far = slice(60, None) if len(n) > 100 else slice(-4 if sequence.stepwise else -len(n) // 3, None)
         t, log = np.log(n[far]), log[far]
         t, log = t[np.isfinite(log)], log[np.isfinite(log)]
@@ -49,7 +54,8 @@ class Asymptote:
         if abs(late) > 3 and abs(late) > 1.1 * abs(early):
             return cls(float(np.copysign(np.inf, late)))
         if len(n) <= 100:  # too near to tell a log factor from a power
-            return cls(round(float(np.polyfit(t, log, 1)[0]), 3 if sequence.smooth else 2) + 0.0)
+            digits = 3 if sequence.smooth else 2 if error[far].max() < 0.02 else 1
+            return cls(round(float(np.polyfit(t, log, 1)[0]), digits) + 0.0)
         power, logs, _ = np.linalg.lstsq(np.stack([t, np.log(t), t**0], axis=1), log)[0]
         return cls(round(float(power), 6) + 0.0, round(float(logs), 3))
 
@@ -72,10 +78,13 @@ def settles_at(sequence: Sequence, tolerance: float) -> float:
     limit = Asymptote.of(sequence)
     if limit.geometric:
         return 1
-    n, log = (values[:60] for values in _by_octave(sequence))
+    n, log, error = (values[:60] for values in _by_octave(sequence))
     with np.errstate(invalid="ignore"):
         rest = log - limit.power * np.log(n) - limit.logs * np.log(np.log(n))
         off = np.flatnonzero(
-            ~(np.abs(rest[3:] - rest[:-3]) <= tolerance * max(1, abs(limit.power)) * np.log(8))
+            ~(
+                np.abs(rest[3:] - rest[:-3])
+                <= tolerance * max(1, abs(limit.power)) * np.log(8) + 4 * np.hypot(error[3:], error[:-3])
+            )
         )
     return float(2 * n[off[-1]]) if len(off) else 1

@@ -18,7 +18,7 @@ from harness.model.graph import PATH, ROW, N, Node, apply, const, where
 MAX_LENGTH, MAX_NESTING = 50_000, 50
 SPELLINGS = str.maketrans(
     {"−": "-", "–": "-", "·": "*", "×": "*", "≤": "<=", "≥": ">=", "→": "->", "{": "(", "}": ")"}
-    | {"Θ": "Theta", "Ω": "Omega", "τ": "tau", "π": "pi", "²": "^2", "³": "^3"}
+    | {"Θ": "Theta", "Ω": "Omega", "τ": "tau", "π": "pi", "𝔼": "E", "ℙ": "P", "²": "^2", "³": "^3"}
 )
 
 # A name stands for a node or, where making that is costly or can fail, for a function that makes it.
@@ -88,6 +88,7 @@ COMPARISONS: dict[type, Callable[[Node, Node], Node]] = {
 
 def tidy(text: str) -> str:
     """The text as it is read: one spelling for each symbol, and single spaces."""
+    text = re.sub(r"√ ?(\w+)?", lambda found: f"sqrt({found[1]})" if found[1] else "sqrt", text)
     return " ".join(text.translate(SPELLINGS).replace("**", "^").split())
 
 

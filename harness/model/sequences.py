@@ -8,6 +8,7 @@ import numpy as np
 
 from harness.model import graph
 from harness.model.arrays import Arrays, evaluate
+from harness.model.errors import InputError
 from harness.model.graph import STEP, N, Node
 from harness.model.operations import CONDITIONS, ELEMENTWISE, Array
 
@@ -75,7 +76,9 @@ class Sequence:
                     carry[node] = plain[node][..., -1:].copy()
                 elif node.op == "call":
                     whole = (np.broadcast_to(arg, (1, 1, len(n))).ravel().astype(np.int64) for arg in args)
-                    values = [node.data(*at) for at in zip(*(arg.tolist() for arg in whole), strict=True)]
+                    values = [
+                        _called(node.data, at) for at in zip(*(arg.tolist() for arg in whole), strict=True)
+                    ]
                     plain[node] = np.array(values, dtype=float).reshape(1, 1, -1)
                 elif node is not N:
                     plain[node] = Arrays().operation(node)(*args)
@@ -88,6 +91,15 @@ class Sequence:
                     )
         parts = signed[self.root] if logs else (plain[self.root],)
         return np.array([np.broadcast_to(part, (1, 1, len(n))).ravel() for part in parts])
+
+
+def _called(function: Any, at: tuple[int, ...]) -> float:
+    try:
+        return float(function(*at))
+    except (ArithmeticError, ValueError):  # undefined there, as a formula can be
+        return np.nan
+    except (TypeError, IndexError) as error:
+        raise InputError(f"the step must give a number for each n from 1; at n = {at[0]}: {error}") from error
 
 
 @functools.lru_cache(maxsize=640)

@@ -7,20 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from harness.model import formula, graph, minimizer, reshuffle
+from harness.model import formula, graph, reshuffle
 from harness.model.arrays import evaluate
 from harness.model.asymptote import Asymptote
-from harness.model.data import read_data
-from harness.model.domain import Domain
 from harness.model.errors import InputError
-from harness.model.experiment import Experiment, mentions, numbers
+from harness.model.experiment import Experiment, numbers
 from harness.model.formula import reading
 from harness.model.graph import PATH, N, Node
-from harness.model.horizon import across_horizons, names_horizon, takes_horizon, without_stairs
+from harness.model.horizon import across_horizons, takes_horizon, without_stairs
 from harness.model.iterate import KINDS, newest_part
-from harness.model.keys import RESERVED, read_dimension, read_let, read_loss, read_points, read_rule, text_of
+from harness.model.keys import RESERVED, read_rule, text_of
+from harness.model.landscape import Landscape
 from harness.model.loss import coordinates
-from harness.model.named import check_classes, written_out
 from harness.model.noise import draws, read_noise
 from harness.model.operations import SWITCHES, Array
 from harness.model.rules import read_method
@@ -30,7 +28,7 @@ from harness.model.span import Span
 AVERAGE = "the average"  # with a space, so that no formula can name it
 
 
-class System:
+class System(Landscape):
     """`state` names the variables, `first` holds their values at n = 1 and `update` those after step n."""
 
     one_sided = False
@@ -44,28 +42,13 @@ class System:
             if getattr(experiment, key) is None:
                 where = "above the first table" if key in experiment.versus else "as a key"
                 raise InputError(f"'{key}' is missing: give it {where} or as --{key}")
-        self.stated, self._terms_only = experiment, terms_only
-        experiment = written_out(experiment)
-        self.growing = mentions(experiment.dimension, "T")
-        self.horizon = horizon or (names_horizon(experiment) and (16 if self.growing else 1 << 20)) or None
-        data = None
-        if experiment.data is not None and not callable(experiment.loss):
-            data = read_data(experiment.data, experiment.target_column)
-            check_classes(self.stated, data[:, -1])
-        self.let = read_let(experiment, graph.param("T", self.horizon) if self.horizon else None, data)
-        self.x = graph.var("x", read_dimension(experiment, self.let, data))
-        self.start, self._stated = read_points(experiment, self.let, self.x.size)
-        self.loss = read_loss(experiment, self.x, self.let, data)
-        with reading("domain", experiment.domain):
-            self.domain = Domain.read(text_of(experiment.domain or "none"), self.let)
-        if experiment.start is None:
-            self.start = self.domain.nearest(self.start)[0]
+        super().__init__(experiment, horizon)
+        experiment, self._terms_only = self.experiment, terms_only
         method = experiment.method or (None if experiment.rule else "sgd")
         noise = experiment.noise or ("minibatch(1)" if self.loss.rows else "gaussian(1)")
         start = (experiment.start if experiment.start is not None else 1) if self.growing else self.start
         self.experiment = dataclasses.replace(experiment, start=start, method=method, noise=noise)
         self.span = Span.read(experiment, {name: v for name, v in self.let.items() if name != "T"})
-        self._check_points()
         self._read_rule()
         self._running: dict[str, Node] = {}  # the updates of variables that are not the rule's
         self.inner: list[tuple[str, Node]] = []  # each best(...) and mean(...), with the metric inside it
@@ -82,23 +65,6 @@ class System:
         if "_solved" in self.__dict__ and system._problem is self._problem and not self.growing:
             system.__dict__["_solved"] = self._solved
         return system
-
-    @property
-    def _problem(self) -> Node:
-        return self.loss.value(self.domain.project(self.x))
-
-    def _check_points(self) -> None:
-        if not self.domain.holds(self.start):
-            raise InputError("start lies outside the domain")
-        # A pass over all rows can take a network minutes.
-        rows = graph.param("some rows", np.arange(64)) if self.loss.opaque and self.loss.rows > 64 else None
-        found = evaluate(
-            [self.loss.value(self.x, rows), self.loss.gradient(self.x, rows)], {self.x: self.start}
-        )
-        if not all(np.isfinite(values).all() for values in found):
-            raise InputError("the loss or its gradient is undefined at the start; choose another start")
-        if self._stated is not None:
-            minimizer.verify(self.loss, self.domain, self._stated)
 
     def _read_rule(self) -> None:
         experiment = self.experiment
@@ -208,11 +174,17 @@ class System:
             raise InputError("the rule's state is undefined at the start")
         return {name: value[0] for name, value in zip(self.state, values, strict=True)}
 
-    @property
+    @functools.cached_property
     def points(self) -> list[str]:
-        """The variables that are points of the space, like x."""
-        own = [name for name, start in self._starts.items() if self.x in graph.order([start])]
-        return ["x", *(name for name in own if self.state[name].size == self.x.size)]
+        """The variables that are points of the space: they start where x does, and move with it."""
+        moves = (
+            np.diff(v, axis=0) for v in evaluate(self.starts, {self.x: self.start + np.arange(2)[:, None]})
+        )
+        return [
+            name
+            for name, move in zip(self.state, moves, strict=True)
+            if (move.size == self.x.size and np.allclose(move, 1, atol=0.1)) or name == "x"
+        ]
 
     @property
     def positions(self) -> list[str]:
@@ -268,26 +240,20 @@ class System:
         node = self.coefficients.get(self.rule.momentum or "")
         return across_horizons(node, self.let.get("T"), 0.5) if node and node.size == 1 else None
 
-    @functools.cached_property
-    def _solved(self) -> tuple[Array, bool] | None:
-        if self._stated is not None:
-            return self._stated, True
-        return minimizer.solve(self.loss, self.domain, self.start)
-
     @property
-    def minimizer(self) -> Array:
-        if self._solved is None:
-            raise InputError("it needs the minimiser, which cannot be found for certain here; give minimizer")
-        return self._solved[0]
-
-    @property
-    def known_minimizer(self) -> Array | None:
-        """The minimiser, if it was stated or a formula has needed it."""
-        solved = self.__dict__.get("_solved")
-        return solved[0] if solved else self._stated
-
-    def _gap(self, point: Node) -> Node:
-        return self.loss.value(point) - graph.param("least", self.loss.values(self.minimizer)[0])
+    def memory(self) -> float:
+        """The most that a user's rule keeps of an old value in one step, short of keeping all."""
+        if not self.experiment.rule:
+            return 0
+        inputs = {variable: np.ones((2, variable.size)) for variable in self.state.values()}
+        update, kept = self.step_with(graph.ZERO)[1], [0.0]
+        for name in self.rule.state.keys() - set(self.points):
+            nudged = {self.state[name]: inputs[self.state[name]] + [[0], [1e-3]]}
+            before, after = evaluate_at(
+                [update[name]], inputs | nudged, min(2.0**20, self.horizon or np.inf)
+            )[0]
+            kept.append(float(np.max(after - before)) / 1e-3)
+        return max(share for share in kept if share < 1 - 1e-5)
 
     def _dist_sq(self) -> Node:
         if self._solved and not self._solved[1]:
@@ -316,11 +282,6 @@ class System:
             if not node.varies & PATH:
                 raise InputError("this does not depend on the run")
         return node
-
-    def _gradient_at(self, point: Node) -> Node:
-        if point.size not in (1, self.x.size):
-            raise InputError(f"grad_at takes a point of {self.x.size} coordinates")
-        return self.loss.gradient(graph.spread(point, self.x.size))
 
     def _so_far(self, kind: str, metric: Node) -> Node:
         """The least or the mean of the metric over steps 1..n. A new variable keeps it up to n - 1."""
@@ -359,12 +320,6 @@ class System:
 
     def depends_only_on_iterate(self, node: Node) -> bool:
         return all(leaf is self.iterate for leaf in graph.order([node]) if leaf.op == "var")
-
-    def row_gradients(self, points: Array) -> Array:
-        """The gradient of each data row at each point: (point, row, coordinate)."""
-        row, rows = graph.var("a row"), self.loss.rows
-        inputs = {self.x: np.repeat(points, rows, axis=0), row: np.tile(np.arange(rows), len(points))}
-        return evaluate([self.loss.gradient(self.x, row)], inputs)[0].reshape(len(points), rows, -1)
 
     def noise_variance(self, points: Array, n: float) -> Array:
         """E|sampled gradient - gradient|^2 at each point, at step n."""

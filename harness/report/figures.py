@@ -1,6 +1,7 @@
 """Drawing a plot with Matplotlib. Lines differ in their dashes too, so none needs colour vision."""
 
 import io
+import itertools
 import re
 import warnings
 from collections.abc import Iterable
@@ -28,14 +29,18 @@ STYLE: Any = {
     "axes.titlesize": 10,
     "axes.titley": 1.0,
     "svg.fonttype": "none",
-    "svg.hashsalt": "ratecheck",
     "pdf.fonttype": 42,
 }
+_SALTS = itertools.count()  # plots of one page must not share ids: a hidden one's clip path does not clip
 RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def render(plot: Plot, kind: str, transparent: bool = False) -> bytes:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    with (
+        matplotlib.rc_context(STYLE | {"svg.hashsalt": str(next(_SALTS))}),
+        warnings.catch_warnings(action="ignore"),
+        np.errstate(all="ignore"),
+    ):
         figure = Figure(figsize=(4.2, 3.0))
         axes = figure.add_axes((0.14, 0.15, 0.82, 0.75))
         (_map if plot.cells else _lines)(axes, plot)

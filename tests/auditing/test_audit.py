@@ -124,6 +124,19 @@ def test_an_own_rule_that_couples_the_elements(norm, verdict):
     assert "each path had its own" in result.situations[-1].reason
 
 
+class SharedBetas(Adam):
+    def step(self):
+        for group in self.param_groups:
+            group["betas"] = self.defaults["betas"]
+        super().step()
+
+
+def test_a_groups_own_options_count_only_where_the_rule_has_them():
+    assert departures(audit(SharedBetas, "adam", steps=50)) == ["a group with options of its own"]
+    own = {"update": ["x = x - step*(g + 0.1*x)"]}
+    assert audit(lambda params, lr: SGD(params, lr, weight_decay=0.1), own, steps=50).verdict == "supported"
+
+
 class Fussy(SGD):
     def step(self):
         if any(p.grad is None for p in self.param_groups[0]["params"]):

@@ -207,6 +207,7 @@ def test_overflowed_paths_are_counted_and_end_the_curve(seed):
         ("E[gap]=Θ(n^{−1/2})", "E[gap] = Theta(n^(-1/2))"),
         (" E[ gap ] = Ω( 1/n ) ", "E[gap] = Omega(1/n)"),
         ("E(norm(x - 1)**2) ≤ 2/n", "E[norm(x - 1)^2] <= 2/n"),
+        ("𝔼[gap] ≤ 1/√n + √(2)", "E[gap] <= 1/sqrt(n) + sqrt(2)"),
         ("gap → 0 almost surely", "gap -> 0 a.s."),
         ("P(τ(gap<0.1)≥n)=O(1/n)", "P(tau(gap < 0.1) >= n) = O(1/n)"),
     ],

@@ -42,7 +42,7 @@ def test_the_plugin_fails_whatever_is_not_as_expected(pytester, options):
         "mine (corrected): inconclusive*",
         "*does not meet: the gradient is Lipschitz",
         "expected refuted",
-        "*replay*--seed 3",
+        "*replay*pytest test_own.py::mine::corrected*--rate-seed 3",
         "mine*supported*inconclusive (unexpected)*n^-0.50 / n^-0.*2*",
     ):
         result.stdout.fnmatch_lines([line])

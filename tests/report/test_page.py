@@ -72,6 +72,8 @@ def test_in_a_browser(results, tmp_path):
         names = tab.locator("#findings tbody tr:visible td:first-child")
         assert names.all_text_contents()[:3] == ["overflow", "map", results[-1].id]
         assert tab.evaluate("document.documentElement.scrollWidth") <= 375
+        ids = tab.eval_on_selector_all("[id]", "found => found.map((element) => element.id)")
+        assert len(set(ids)) == len(ids)
         assert tab.locator("img").count() == 0
         tab.fill("#filter", "HITTING")
         assert (

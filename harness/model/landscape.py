@@ -1,0 +1,90 @@
+"""Where an experiment runs: its loss, its domain, its start and its minimiser."""
+
+import functools
+
+import numpy as np
+
+from harness.model import graph, minimizer
+from harness.model.arrays import evaluate
+from harness.model.data import read_data
+from harness.model.domain import Domain
+from harness.model.errors import InputError
+from harness.model.experiment import Experiment, mentions
+from harness.model.formula import reading
+from harness.model.graph import Node
+from harness.model.horizon import names_horizon
+from harness.model.keys import read_dimension, read_let, read_loss, read_points, text_of
+from harness.model.named import check_classes, written_out
+from harness.model.operations import Array
+
+
+class Landscape:
+    """`stated` is the experiment as given. `growing` says that the dimension depends on the horizon."""
+
+    def __init__(self, experiment: Experiment, horizon: int | None) -> None:
+        self.stated = experiment
+        self.experiment = experiment = written_out(experiment)
+        self.growing = mentions(experiment.dimension, "T")
+        self.horizon = horizon or (names_horizon(experiment) and (16 if self.growing else 1 << 20)) or None
+        data = None
+        if experiment.data is not None and not callable(experiment.loss):
+            data = read_data(experiment.data, experiment.target_column)
+            check_classes(self.stated, data[:, -1])
+        self.let = read_let(experiment, graph.param("T", self.horizon) if self.horizon else None, data)
+        self.x = graph.var("x", read_dimension(experiment, self.let, data))
+        self.start, self._stated = read_points(experiment, self.let, self.x.size)
+        self.loss = read_loss(experiment, self.x, self.let, data)
+        with reading("domain", experiment.domain):
+            self.domain = Domain.read(text_of(experiment.domain or "none"), self.let)
+        if experiment.start is None:
+            self.start = self.domain.nearest(self.start)[0]
+        self._check_points()
+
+    @property
+    def _problem(self) -> Node:
+        return self.loss.value(self.domain.project(self.x))
+
+    def _check_points(self) -> None:
+        if not self.domain.holds(self.start):
+            raise InputError("start lies outside the domain")
+        # A pass over all rows can take a network minutes.
+        rows = graph.param("some rows", np.arange(64)) if self.loss.opaque and self.loss.rows > 64 else None
+        found = evaluate(
+            [self.loss.value(self.x, rows), self.loss.gradient(self.x, rows)], {self.x: self.start}
+        )
+        if not all(np.isfinite(values).all() for values in found):
+            raise InputError("the loss or its gradient is undefined at the start; choose another start")
+        if self._stated is not None:
+            minimizer.verify(self.loss, self.domain, self._stated)
+
+    @functools.cached_property
+    def _solved(self) -> tuple[Array, bool] | None:
+        if self._stated is not None:
+            return self._stated, True
+        return minimizer.solve(self.loss, self.domain, self.start)
+
+    @property
+    def minimizer(self) -> Array:
+        if self._solved is None:
+            raise InputError("it needs the minimiser, which cannot be found for certain here; give minimizer")
+        return self._solved[0]
+
+    @property
+    def known_minimizer(self) -> Array | None:
+        """The minimiser, if it was stated or a formula has needed it."""
+        solved = self.__dict__.get("_solved")
+        return solved[0] if solved else self._stated
+
+    def _gap(self, point: Node) -> Node:
+        return self.loss.value(point) - graph.param("least", self.loss.values(self.minimizer)[0])
+
+    def _gradient_at(self, point: Node) -> Node:
+        if point.size not in (1, self.x.size):
+            raise InputError(f"grad_at takes a point of {self.x.size} coordinates")
+        return self.loss.gradient(graph.spread(point, self.x.size))
+
+    def row_gradients(self, points: Array) -> Array:
+        """The gradient of each data row at each point: (point, row, coordinate)."""
+        row, rows = graph.var("a row"), self.loss.rows
+        inputs = {self.x: np.repeat(points, rows, axis=0), row: np.tile(np.arange(rows), len(points))}
+        return evaluate([self.loss.gradient(self.x, row)], inputs)[0].reshape(len(points), rows, -1)

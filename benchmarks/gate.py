@@ -10,29 +10,35 @@ import secrets
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from harness import Experiment, check
+from harness import Experiment, Result, check
 from harness.report.compare import Gate
 
+# Each with the exponent of its mean square.
 PROBLEMS = (
-    {"loss": "x^2/2", "step": "1/sqrt(n)"},
-    {"loss": "x^2/2", "step": "2/(n + 3)"},
-    {"loss": "x^2/2 + sin(x)^2/4", "step": "0.5/n^0.6", "method": "msgd(0.5)"},
-    {"loss": "(x1 - 1)^2 + log(1 + exp(x2)) + x2^2", "step": "0.2"},
+    (-0.5, {"loss": "x^2/2", "step": "1/sqrt(n)"}),
+    (-1, {"loss": "x^2/2", "step": "2/(n + 3)"}),
+    (-0.5, {"loss": "x^2/2 + sin(x)^2/4", "step": "0.6/sqrt(n)", "method": "msgd(0.2)"}),
+    (0, {"loss": "(x1 - 1)^2 + log(1 + exp(x2)) + x2^2", "step": "0.2"}),
 )
-CHANGES = {"none": "1", "constant up 15%": "sqrt(1.15)", "exponent up 0.05": "(n/middle)^0.025"}
+# The noise's scale, and what that adds to the exponent. The claim follows, so the verdict gives nothing away.
+CHANGES = {
+    "none": ("1", 0),
+    "constant up 15%": ("sqrt(1.15)", 0),
+    "exponent up 0.05": ("(n/middle)^0.025", 0.05),
+}
 
 
 def compare(task: tuple[int, str]) -> str:
-    def result(scale: str, middle: float = 1, **settings: object) -> object:
-        experiment = Experiment(**PROBLEMS[task[0]], noise=f"gaussian({scale})", let={"middle": middle})
-        seed = secrets.randbits(63)
-        return check(
-            "E[grad_sq] = O(n^0.2)", experiment, seed=seed, engine="cpu", threads=1, precise=True, **settings
-        )
+    power, keys = PROBLEMS[task[0]]
 
-    gate = Gate([result("1")])
+    def result(scale: str, more: float, middle: float = 1, until: int | None = None) -> Result:
+        experiment = Experiment(**keys, noise=f"gaussian({scale})", let={"middle": middle})
+        settings = {"engine": "cpu", "threads": 1, "precise": True, "compare_at": until}
+        return check(f"E[grad_sq] = O(n^{power + more})", experiment, seed=secrets.randbits(63), **settings)
+
+    gate = Gate([result("1", 0)])
     last = gate.reached("claim")
-    return gate.one("claim", result(CHANGES[task[1]], last / 2**4.5, compare_at=last)).change
+    return gate.one("claim", result(*CHANGES[task[1]], last / 2**4.5, last)).change
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ class ClaimFile:
     @classmethod
     def read(cls, path: Path) -> "ClaimFile":
         try:
-            keys = tomllib.loads(read_text(path, MOST_MEGABYTES))
+            keys = tomllib.loads(read_text(path, MOST_MEGABYTES).replace("\N{NO-BREAK SPACE}", " "))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"{path} is not valid TOML: {error}; formulas go in quotes") from None
         except InputError:

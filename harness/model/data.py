@@ -3,6 +3,7 @@
 import csv
 import functools
 import io
+import itertools
 import os
 import re
 import zipfile
@@ -75,8 +76,10 @@ def _read_csv(text: str) -> Table:
         for number, line in enumerate(text.replace("−", "-").splitlines(), 1)
         if line.strip(' \t,;|"') and not line.lower().startswith("sep=")
     ]
-    comments = [line.lstrip("# ") for _, line in lines if line.startswith("#")]
-    lines = [(number, line) for number, line in lines if not line.startswith("#")]
+    # Only at the top: further down, a spreadsheet's #N/A must not make its row vanish.
+    top = itertools.takewhile(lambda pair: re.match(r"#(?![A-Z/0]+[!?]|N/A)", pair[1]), lines)
+    comments = [line.lstrip("# ") for _, line in top]
+    lines = lines[len(comments) :]
     if not lines:
         raise InputError("it has no rows")
     mark = next((mark for mark in ";\t|," if mark in lines[-1][1].strip()), " ")
@@ -86,8 +89,10 @@ def _read_csv(text: str) -> Table:
         return [cell.strip() for cell in cells]
 
     rows = [split(line) for _, line in lines]
-    width = max(max(i for i, cell in enumerate(row) if cell) for row in rows) + 1
-    rows = [(row + [""] * width)[:width] for row in rows]
+    while len(rows) > 1 and not any(rows[0][1:]) and any(rows[-1][1:]) and not any(map(_is_number, rows[0])):
+        rows, lines = rows[1:], lines[1:]  # a title
+    used = sorted({i for row in rows for i, cell in enumerate(row) if cell})
+    rows, width = [[row[i] if i < len(row) else "" for i in used] for row in rows], len(used)
     if _is_header(rows):
         names, rows, lines = rows[0], rows[1:], lines[1:]
     else:  # NumPy writes a header as a comment

@@ -1,5 +1,6 @@
 """Reading and writing users' files, with one clear message for each way that it can fail."""
 
+import io
 import os
 import tempfile
 from pathlib import Path
@@ -20,7 +21,7 @@ def read_bytes(path: Path, megabytes: int) -> bytes:
 
 def read_text(path: Path, megabytes: int) -> str:
     try:
-        return read_bytes(path, megabytes).decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, megabytes)), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 

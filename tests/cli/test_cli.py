@@ -83,7 +83,12 @@ def test_a_file_with_flags_over_it(file):
 
 
 @pytest.mark.parametrize(
-    "encode", [lambda text: text.encode("utf-8-sig"), lambda text: text.replace("\n", "\r\n").encode()]
+    "encode",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").replace(" ", "\xa0").encode(),
+    ],
 )
 def test_files_as_windows_saves_them(file, encode):
     clean = results("check", file)

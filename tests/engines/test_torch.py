@@ -109,6 +109,21 @@ def test_what_cannot_be_batched_gets_a_message(torch):
         ("torch_sgd(momentum=0.9, nesterov=True)", "SGD", {"momentum": 0.9, "nesterov": True}),
         ("torch_sgd(dampening=0.5)", "SGD", {"dampening": 0.5}),
         ("adam(0.8, 0.99, 1e-3)", "Adam", {"betas": (0.8, 0.99), "eps": 1e-3}),
+        (
+            "amsgrad(0.8, 0.5, weight_decay=0.1)",
+            "Adam",
+            {"betas": (0.8, 0.5), "weight_decay": 0.1, "amsgrad": True},
+        ),
+        (
+            "adagrad(1e-3, 0.5, 0.1)",
+            "Adagrad",
+            {"eps": 1e-3, "initial_accumulator_value": 0.5, "lr_decay": 0.1},
+        ),
+        (
+            "rmsprop(0.9, momentum=0.5, centered=true)",
+            "RMSprop",
+            {"alpha": 0.9, "momentum": 0.5, "centered": True},
+        ),
         ("adamw(weight_decay=0.3)", "AdamW", {"weight_decay": 0.3}),
     ],
 )

@@ -46,6 +46,8 @@ def test_decisions_on_curves_without_noise():
     assert exact_trend(lambda n: 1 - 3 * n**-0.2).slope.value > 0.05
     assert not exact_trend(lambda n: 1 - 3 * n**-0.2).rises(0.05, 4)  # it rises to a limit
     assert not exact_trend(lambda n: 1 / n + n / 1e9).stays_bounded(0.05, 4)  # it falls, and is about to rise
+    flat_then_rising = [exact_trend(lambda n, p=p: np.maximum(n / 8e3, 1) ** p) for p in (0.03, 0.04)]
+    assert [trend.stays_bounded(0.05, 4) for trend in flat_then_rising] == [True, False]
     assert exact_trend(lambda n: 30 + np.log(n)).creeps(0.05, 4)
 
 
@@ -72,6 +74,7 @@ def test_tails(seed):
     random = np.random.default_rng(seed)
     assert tail_index(random.pareto(1.5, 10**6) + 1) == pytest.approx(1.5, abs=0.25)  # five standard errors
     assert carried_by_few(random.pareto(0.75, 10**5))
+    assert [carried_by_few(np.r_[np.ones(10**4), top]) for top in (2000, 3000)] == [False, True]
     assert not carried_by_few(random.normal(size=10**4) ** 2)
 
 

@@ -47,7 +47,7 @@ def measure(
     ideal = Trial(system, metric(system), settings, expectation=True)
     real = DrivenTrial(ideal.system, settings, factory, together)
     claim = None
-    if claimed and together and not scheduled and steps >= LONG:
+    if claimed and together and not scheduled and steps >= LONG and system.steps_vanish:
         claim = finish(Suggest(ideal.name).judge(ideal), ideal).suggestion
     run, size = real.long_run(), (PATHS, min(steps, LONG)) if together else (ALONE[0], min(steps, ALONE[1]))
     if claim and isinstance(parsed := read_claim(claim), Rate):

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 import math
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,9 +26,7 @@ Values = Mapping[str, Any]
 def named(values: Values) -> str:
     """An instance in words. A family's problem is told from the others by a checksum."""
     return ", ".join(
-        f"{value.family} {zlib.crc32(str(value.experiment().keys()).encode()):08x}"
-        if name == "loss"
-        else f"{name} = {value:.12g}"
+        f"{value.family} {value.experiment().checksum}" if name == "loss" else f"{name} = {value:.12g}"
         for name, value in values.items()
     )
 

@@ -104,8 +104,10 @@ class Theorem:
         worst = max(results, key=lambda result: _badness(result, form.expected))
         agreed = sum(result.verdict is form.expected for result in results)
         count = f"{agreed} of {len(results)} instances are {form.expected}; in the worst, "
-        # Only the same seed draws the same instances again.
-        prefix = f"seed {settings.seed}, " * drawn
+        # Another seed, or another version of Hypothesis, draws other instances, which must not be compared.
+        names = [
+            f"instance {i}" + f" ({case.experiment.checksum})" * drawn for i, case in enumerate(cases, 1)
+        ]
         return dataclasses.replace(
             worst,
             id=self.id,
@@ -115,7 +117,7 @@ class Theorem:
             assumptions=[assumption.name for assumption in assumes],
             instances=len(results),
             undecided=sum(result.verdict is Verdict.INCONCLUSIVE for result in results),
-            levels={f"{prefix}instance {i}": r.levels.get("", []) for i, r in enumerate(results, 1)},
+            levels={name: result.levels.get("", []) for name, result in zip(names, results, strict=True)},
             claim_file=replay.claim_file(worst.claim, worst.experiment)
             if worst.verdict is Verdict.REFUTED
             else None,

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -82,6 +83,14 @@ class Experiment:
             getattr(self, item.name) for item in fields(self) if item.name not in ("data", "target_column")
         )
         return any(mentions(text, name) for value in values for text in _texts(value))
+
+    @property
+    def checksum(self) -> str:
+        """Of its keys, with numbers cut to the digits that machines agree on."""
+        text = re.sub(
+            r"-?\d+\.\d+(e-?\d+)?", lambda found: f"{round(float(found[0]), 6) + 0.0:.5g}", str(self.keys())
+        )
+        return f"{zlib.crc32(text.encode()):08x}"
 
     def keys(self) -> dict[str, Any]:
         """The keys that are set, as plain data. A Python function is given by its name."""

@@ -1,6 +1,8 @@
 """Where an experiment runs: its loss, its domain, its start and its minimiser."""
 
 import functools
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +18,17 @@ from harness.model.horizon import names_horizon
 from harness.model.keys import read_dimension, read_let, read_loss, read_points, text_of
 from harness.model.named import check_classes, written_out
 from harness.model.operations import Array
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    problem: Hashable
+    landscape: "Landscape" = field(compare=False)
+
+
+@functools.lru_cache(maxsize=2)
+def _solve(keyed: _Keyed) -> tuple[Array, bool] | None:
+    return minimizer.solve(keyed.landscape.loss, keyed.landscape.domain, keyed.landscape.start)
 
 
 class Landscape:
@@ -40,10 +53,6 @@ class Landscape:
             self.start = self.domain.nearest(self.start)[0]
         self._check_points()
 
-    @property
-    def _problem(self) -> Node:
-        return self.loss.value(self.domain.project(self.x))
-
     def _check_points(self) -> None:
         if not self.domain.holds(self.start):
             raise InputError("start lies outside the domain")
@@ -61,7 +70,9 @@ class Landscape:
     def _solved(self) -> tuple[Array, bool] | None:
         if self._stated is not None:
             return self._stated, True
-        return minimizer.solve(self.loss, self.domain, self.start)
+        # The instances of a search, and the runs to each horizon, mostly share one problem.
+        problem = (self.loss.value(self.x), self.domain, self.start.tobytes())
+        return _solve(_Keyed(problem, self))
 
     @property
     def minimizer(self) -> Array:

@@ -61,10 +61,7 @@ class System(Landscape):
 
     def for_horizon(self, horizon: int) -> "System":
         """The run that ends at this T."""
-        system = System(self.stated, horizon, self._terms_only)
-        if "_solved" in self.__dict__ and system._problem is self._problem and not self.growing:
-            system.__dict__["_solved"] = self._solved
-        return system
+        return System(self.stated, horizon, self._terms_only)
 
     def _read_rule(self) -> None:
         experiment = self.experiment

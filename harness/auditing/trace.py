@@ -14,7 +14,7 @@ from harness.model.errors import unknown
 from harness.model.operations import Array
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Trace:
     """Arrays are (step, coordinate), with the tensors laid end to end. Row i of `x` is before step i + 1."""
 
@@ -28,9 +28,9 @@ class Trace:
     state_epsilon: Array  # of the coarsest dtype in its state, but no coarser than its own
     options: dict[str, Array]  # factors on the rule's coefficients
     settings: dict[str, float]  # the numbers in its first group, which hint at its coefficients
-    raised: str | None = None  # in the step after the last
-    cycled: Sequence[str] = ()  # the options that its scheduler changes
-    stalled: str | None = None  # a counter that did not keep up
+    raised: str | None  # in the step after the last
+    cycled: Sequence[str]  # the options that its scheduler changes
+    stalled: str | None  # a counter that did not keep up
 
     def place(self, coordinate: int) -> tuple[int, int]:
         """The tensor, and the element in it."""
@@ -134,29 +134,31 @@ def record(factory: Factory, scenario: Scenario, seed: int, catch: bool = True) 
     )
     last_group = tensor % max(len(scenario.groups), 1) == len(scenario.groups) - 1
     options = {key: np.where(last_group, factor, 1.0) for key, factor in loop.options.items()}
-    trace = Trace(
-        np.array(xs),
-        g,
-        present.astype(bool),
-        lrs,
-        rates,
-        tensor,
-        epsilons[:, 0],
-        epsilons[:, 1],
-        options,
-        settings,
-        raised,
+    cycled = [key for key, now in _settings(subject).items() if key in FACTORS and now != settings.get(key)]
+    final = _counters(subject, loop.params[0]) if subject and not raised and present.all() else {}
+    return Trace(
+        x=np.array(xs),
+        g=g,
+        present=present.astype(bool),
+        lr=lrs,
+        rate=rates,
+        tensor=tensor,
+        epsilon=epsilons[:, 0],
+        state_epsilon=epsilons[:, 1],
+        options=options,
+        settings=settings,
+        raised=raised,
+        cycled=cycled,
+        stalled=_stalled({key: final[key] for key in sorted(counting & final.keys())}, len(rows)),
     )
-    trace.cycled = [
-        key for key, value in _settings(subject).items() if key in FACTORS and value != settings.get(key)
-    ]
-    if subject and not raised and trace.present.all():
-        final = _counters(subject, loop.params[0])
-        for key in (
-            key for key in sorted(counting) if final.get(key) in (256, 2048) and len(rows) > final[key]
-        ):
-            trace.stalled = f"its counter '{key}' stopped at {final[key]:.0f}, as one kept in 16 bits does"
-    return trace
+
+
+def _stalled(counters: dict[str, float], steps: int) -> str | None:
+    """bfloat16 cannot count past 256, nor float16 past 2,048."""
+    for key, value in counters.items():
+        if value in (256, 2048) and steps > value:
+            return f"its counter '{key}' stopped at {value:.0f}, as one kept in 16 bits does"
+    return None
 
 
 def _settings(subject: Subject | None) -> dict[str, float]:

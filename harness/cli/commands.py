@@ -87,11 +87,6 @@ def _theorems(options: Options, settings: Settings, console: Console) -> Iterato
     if only not in (None, *FORMS):
         raise unknown("form", str(only), FORMS)
     names, results = dict.fromkeys(ids or known), []
-    if options["list"]:
-        Console(soft_wrap=True, markup=False, highlight=False).print(
-            "\n".join(f"{name:<28}{known[name].statement}" for name in names)
-        )
-        return
     chosen = [(known[name], form) for name in names for form in known[name].forms if only in (None, form)]
     if not chosen:
         raise InputError("these statements hold as printed, so they have no corrected form")
@@ -106,6 +101,17 @@ def _theorems(options: Options, settings: Settings, console: Console) -> Iterato
             console.print(f"{theorem.id:<28}{form:<15}{result.verdict}, as expected")
         yield result
     console.print("", terminal.findings(results), sep="\n")
+
+
+def _catalogue(options: Options) -> int:
+    from theorems import catalogue
+
+    if not options["list"]:
+        return _judging(_theorems, options)
+    said = {theorem.id: theorem.statement for theorem in catalogue()}
+    lines = "\n".join(f"{name:<28}{statement}" for name, statement in said.items())
+    print(json.dumps({"schema": document.SCHEMA, "statements": said}) if options["json"] else lines)
+    return 0
 
 
 def _audit(options: Options, settings: Settings, console: Console) -> Iterator[Result]:
@@ -178,7 +184,7 @@ def _compare(options: Options) -> int:
 
 COMMANDS: dict[str, Callable[[Options], int]] = {
     **dict.fromkeys(("check", "run", "sweep"), functools.partial(_judging, _claims)),
-    "theorems": functools.partial(_judging, _theorems),
+    "theorems": _catalogue,
     "audit": functools.partial(_judging, _audit),
     "experiment": functools.partial(_judging, _experiment),
     "report": _report,

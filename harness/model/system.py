@@ -61,7 +61,10 @@ class System(Landscape):
 
     def for_horizon(self, horizon: int) -> "System":
         """The run that ends at this T."""
-        return System(self.stated, horizon, self._terms_only)
+        try:
+            return System(self.stated, horizon, self._terms_only)
+        except InputError as error:
+            raise InputError(f"with T = {horizon}: {error}; 'from' sets the first T") from None
 
     def _read_rule(self) -> None:
         experiment = self.experiment

@@ -132,6 +132,7 @@ def test_the_sums_of_the_steps(step, sums):
         ("E[gap] = O(1)", {"step": "1/(n + k)"}, "could each be the step count"),
         ("E[gap] = O(1)", {"step": lambda n: 1 / (n - 1)}, "step is undefined at n = 1"),
         ("E[gap] = O(1)", {"step": lambda n: None}, "must give a number"),
+        ("E[gap] <= 1", {"step": "1/log(T - 1)"}, "with T = 2: step is undefined"),
         ("E[gap] = O(1)", {"let": {"T": 100}}, "to fix the horizon"),
         ("E[gap] = O(1)", {"step": "1 - 2*n/T"}, "must be 0 or more"),
         ("E[gap] = O(1)", {"iterate": "suffix(2)"}, "1 at most"),

@@ -238,6 +238,7 @@ def test_an_interrupt_ends_an_endless_run_and_keeps_what_was_finished(tmp_path, 
     with subprocess.Popen(
         [*command, "--engine", engine],
         cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,

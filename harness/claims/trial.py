@@ -23,6 +23,7 @@ from harness.model.span import Span, every
 from harness.model.system import System
 
 SHORTEST = 1 << 12  # three eightfold windows that start at n = 8
+USUAL_COST = 4096  # operations in a step; dearer steps get a smaller budget
 Watch = Mapping[str, Node | Tally]
 
 
@@ -44,6 +45,7 @@ class Trial:
         self.linear = self._linear(expectation and (quantile is None or not self.noisy))
         self.ledger = [0.0]  # the path-steps spent, which trials of one check share
         self._engine: Engine | None = None
+        self._share = 1.0
         self._program_at = functools.cache(self._lowered)
         self._expectation_at = functools.cache(self._expected)
 
@@ -71,6 +73,7 @@ class Trial:
         if self._engine is None:
             name, threads, executor = self.settings.engine, self.settings.threads, self.settings.executor
             self._engine = simulator(name, program.kernel, threads, executor, once=self.system.growing)
+            self._share = USUAL_COST / program.kernel.cost
         return program
 
     def _lowered(self, horizon: int) -> Program:
@@ -90,7 +93,8 @@ class Trial:
 
     @property
     def budget(self) -> float:
-        usual = 2**32 if self.system.growing else self.engine.budget
+        engine = self.engine
+        usual = 2**32 if self.system.growing else min(engine.budget, max(2**26, engine.budget * self._share))
         return self.settings.budget or self.settings.effort * usual
 
     @property

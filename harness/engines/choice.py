@@ -13,8 +13,8 @@ from harness.engines.lowering import Kernel
 from harness.model.errors import InputError
 
 NAMES = ("auto", "cpu", "gpu", "torch", "exact")
-# Instructions of straight-line code. docs/performance.md has the measurements.
-PREFER_TORCH, LONGEST = {"cpu": 40_000, "gpu": 3_500}, 100_000
+# Instructions of a GPU's straight-line code. docs/performance.md has the measurements.
+PREFER_TORCH, LONGEST = 3_500, 100_000
 
 
 @functools.cache
@@ -53,16 +53,13 @@ def simulator(
     """
     if name == "auto":
         name = "gpu" if has_gpu() and not executor and not once else "cpu"
-        too_long = kernel.length > PREFER_TORCH[name] and not once and importlib.util.find_spec("torch")
-        name = "torch" if kernel.opaque or too_long else name
+        name = "torch" if kernel.opaque or (name == "gpu" and kernel.length > PREFER_TORCH) else name
     if name == "torch":
         return _whole("cuda" if has_gpu() and not executor else "cpu", executor)
     if kernel.opaque:
         raise InputError(f"the {name} engine needs a formula as the loss; use the torch engine")
     if name == "cpu":
-        return (
-            _whole(None, executor) if once or kernel.length > LONGEST else _cpu(threads or cores(), executor)
-        )
+        return _whole(None, executor) if once else _cpu(threads or cores(), executor)
     if kernel.length > LONGEST:
         raise InputError("this experiment is too large for the gpu engine's kernels; use the torch engine")
     return _gpu(executor)
@@ -86,11 +83,14 @@ def _cpu(threads: int, executor: Executor | None) -> Engine:
 def _cpu_on(executor: Executor, workers: int, patience: int) -> Engine:
     from harness.engines import cpu
 
+    work = patience * 10**9  # operations in one stretch
+
     def piece(job: Job) -> int:
-        return 64 * min(64, -(-len(job.ids) // (64 * workers)))
+        most = work // (64 * (job.program.kernel.cost + job.program.kernel.record_cost))
+        return 64 * max(1, min(64, most, -(-len(job.ids) // (64 * workers))))
 
     def span(job: Job, paths: int) -> float:
-        return patience * 1e9 / (job.program.kernel.cost * max(paths, 64))
+        return work / (job.program.kernel.cost * max(paths, 64))
 
     return Engine("cpu", cpu.run, executor, piece, span, paths=512, budget=2**32, memory=2**27, together=4)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.engines import native
 from harness.engines.jobs import Outcome, Stretch, padded
-from harness.engines.llvm_source import Tiling, fill_source, kernel_source
+from harness.engines.llvm_source import Code, fill_source, kernel_source
 from harness.engines.lowering import Kernel
 from harness.engines.philox import Stream
 from harness.model.operations import Array
@@ -17,13 +17,15 @@ _lock = threading.Lock()  # threads that need the same kernel wait for one compi
 
 
 @functools.lru_cache(maxsize=512)
-def _compiled(kernel: Kernel) -> native.Function:
-    return native.Function(kernel_source(kernel, native.register()), "advance")
+def _compiled(kernel: Kernel) -> tuple[native.Function, Code]:
+    code = kernel_source(kernel, native.register())
+    return native.Function(code.text, "advance"), code
 
 
 @functools.cache
-def _filler(source: str) -> native.Function:
-    return native.Function(fill_source(source, native.register()), "fill")
+def _filler(source: str) -> tuple[native.Function, Code]:
+    code = fill_source(source, native.register())
+    return native.Function(code.text, "fill"), code
 
 
 def run(stretches: Sequence[Stretch]) -> list[Outcome]:
@@ -33,13 +35,11 @@ def run(stretches: Sequence[Stretch]) -> list[Outcome]:
 def _run(stretch: Stretch) -> Outcome:
     kernel, count = stretch.kernel, len(stretch.ids)
     with _lock:
-        advance, tiling = _compiled(kernel), Tiling.of(kernel, native.register())
-    ids = padded(stretch.ids, tiling.lanes)
-    tiles = native.aligned(len(ids) // tiling.lanes, kernel.slots, tiling.lanes)
-    tiles[:] = padded(stretch.state, tiling.lanes).reshape(kernel.slots, -1, tiling.lanes).swapaxes(0, 1)
+        advance, code = _compiled(kernel)
+    ids = padded(stretch.ids, code.lanes)
+    tiles = native.aligned(len(ids) // code.lanes, kernel.slots, code.lanes)
+    tiles[:] = padded(stretch.state, code.lanes).reshape(kernel.slots, -1, code.lanes).swapaxes(0, 1)
     records = np.empty((len(stretch.stops) - 2, len(kernel.outputs), len(ids)))
-    rows = tiling.chunk * Stream(kernel.source, kernel.draws).stride + 8 if kernel.source else 0
-    buffer = native.aligned(rows, tiling.lanes)
     advance(
         tiles,
         ids,
@@ -47,7 +47,7 @@ def _run(stretch: Stretch) -> Outcome:
         stretch.table,
         stretch.stops,
         records,
-        buffer,
+        native.aligned(code.scratch),
         len(ids),
         len(records),
         stretch.seed,
@@ -57,7 +57,8 @@ def _run(stretch: Stretch) -> Outcome:
 
 def numbers(stream: Stream, seed: int, ids: Array, first: int, blocks: int) -> Array:
     """The random numbers of these blocks, as an array (numbers, paths)."""
-    lanes = padded(ids, 4 * native.register())
+    fill, code = _filler(stream.source)
+    lanes = padded(ids, code.lanes)
     buffer = native.aligned(blocks * stream.per_block, len(lanes), dtype=f"float{stream.dtype[1:]}")
-    _filler(stream.source)(buffer, lanes, len(lanes), first, blocks, seed)
+    fill(buffer, lanes, native.aligned(code.scratch), len(lanes), first, blocks, seed)
     return buffer[:, : len(ids)]

@@ -36,6 +36,8 @@ def series(term: Callable[[int], float], count: int, low: float, high: float) ->
 
 
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+    if len(coefficients) > 6:  # in two chains, which run side by side
+        return fma(polynomial(x * x, coefficients[1::2]), x, polynomial(x * x, coefficients[::2]))
     result = const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
@@ -60,22 +62,22 @@ def _float(bits: Node) -> Node:
     return apply("bitcast", bits, data="f64")
 
 
-def _two_to(whole: Node) -> Node:
-    return _float(apply("shl", _bits(whole + (ROUND + 1023)), 52))
-
-
-def _exp_parts(x: Node, low: Node | None = None) -> tuple[Node, Node]:
-    """k and q with exp(x + low) = 2^k (1 + q)."""
-    k = fma(x, 1 / math.log(2), ROUND) - ROUND
+def _exp_parts(x: Node, bias: int, low: Node | None = None) -> tuple[Node, Node]:
+    """With exp(x + low) = 2^k (1 + q): an integer whose low bits are k + bias, and q."""
+    rounded = fma(x, 1 / math.log(2), ROUND + bias)
+    k = rounded - (ROUND + bias)
     r = fma(k, -LN2_LOW, fma(k, -LN2_HIGH, x))
     r = r if low is None else r + low
-    return k, fma(r * r, polynomial(r, _terms("exp")), r)
+    return _bits(rounded), fma(r * r, polynomial(r, _terms("exp")), r)
 
 
 def _exp(x: Node, low: Node | None = None) -> Node:
-    k, q = _exp_parts(apply("min", apply("max", x, -746), 710), low)
-    half = fma(k, 0.5, ROUND) - ROUND  # two factors, since 2^k itself may not be a normal float
-    return fma(q, _two_to(half), _two_to(half)) * _two_to(k - half)
+    clamped = apply("max", x, -746)
+    k, q = _exp_parts(
+        clamped if x.op == "neg" and x.args[0].op == "abs" else apply("min", clamped, 710), 2046, low
+    )
+    half = apply("shl", apply("shr", k, 1), 52)  # two factors, since 2^k itself may not be a normal float
+    return fma(q, _float(half), _float(half)) * _float(apply("shl", k, 52) - half)
 
 
 def _is_drawn(x: Node) -> bool:
@@ -109,10 +111,10 @@ def _log1p(u: Node) -> Node:
 
 
 def _tanh(x: Node) -> Node:
-    k, q = _exp_parts(apply("max", -2 * abs(x), -80))
-    less_one = fma(q, _two_to(k), _two_to(k) - 1)
-    size = less_one / (-2 - less_one)
-    return where(x < 0, -size, size)
+    k, q = _exp_parts(apply("min", apply("max", x + x, -80), 80), 1023)
+    power = _float(apply("shl", k, 52))
+    less_one = fma(q, power, power - 1)
+    return less_one / (less_one + 2)
 
 
 def _pow(x: Node, y: Node) -> Node:
@@ -128,7 +130,7 @@ def _pow(x: Node, y: Node) -> Node:
     # The error of log(x) is multiplied by y, so carry the logarithm in two floats.
     size = abs(x)
     e, f, s = _log_parts(size)
-    s_low = fma(-s, f, fma(-2, s, f)) / (2 + f)
+    s_low = fma(-s, f, fma(-2, s, f)) * fma(s, -0.5, 0.5)
     high = fma(e, LN2_HIGH, 2 * s)
     low = fma(e, LN2_HIGH, -high) + 2 * s + fma(e, LN2_LOW, 2 * s_low * fma(s, s, 1))
     low = fma(s * s * s, polynomial(s * s, _terms("pow")), low)

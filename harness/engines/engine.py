@@ -48,10 +48,8 @@ class Engine:
         program, checkpoints = job.program, np.asarray(job.checkpoints, dtype=np.int64)
         values = program.kernel.slots + len(checkpoints) * len(program.outputs)
         piece = max(1, min(self.piece(job), MOST_VALUES // values))
-        span = int(np.clip(self.span(job, min(piece, len(job.ids))), 1, MOST_STEPS))
         done = 0
-        for start in range(job.start, max(job.stop, job.start + 1), span):
-            stop = min(start + span, job.stop)
+        for start, stop in _cuts(job, self.span(job, min(piece, len(job.ids)))):
             due = slice(done, done := int(np.searchsorted(checkpoints, stop, side="right")))
             stops, table = np.r_[start, checkpoints[due], stop], program.table(start, stop)
             ranges = [slice(first, first + piece) for first in range(0, len(job.ids), piece)]
@@ -84,3 +82,18 @@ class Engine:
         finally:
             for future in futures:
                 future.cancel()
+
+
+def _cuts(job: Job, span: float) -> Iterator[tuple[int, int]]:
+    """Ranges of n with the work of `span` steps each. A checkpoint counts for the steps that cost as much."""
+    kernel, checkpoints = job.program.kernel, np.asarray(job.checkpoints)
+    extra = kernel.record_cost // kernel.cost * np.arange(len(checkpoints) + 1)
+    reached, start = checkpoints + extra[1:], job.start
+    while True:
+        allowed = start + extra[np.searchsorted(checkpoints, start, side="right")] + span
+        count = np.searchsorted(reached, allowed, side="right")  # of checkpoints that it can pay for
+        stop = min(allowed - extra[count], *checkpoints[count : count + 1], start + MOST_STEPS)
+        stop = min(max(int(stop), start + 1), job.stop)
+        yield start, stop
+        if (start := stop) >= job.stop:
+            return

@@ -75,6 +75,11 @@ class Kernel:
         """About how many arithmetic operations one path-step takes."""
         return _work(self.update, loops=True)
 
+    @functools.cached_property
+    def record_cost(self) -> int:
+        """The same for one checkpoint, where a metric may pass over all the data."""
+        return _work(self.outputs, loops=True)
+
 
 def _rows(roots: tuple[Node, ...], loops: bool) -> dict[Node, int]:
     """For how many data rows each node is computed. A loop over all rows counts as one, unless `loops`."""

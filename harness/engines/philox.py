@@ -9,11 +9,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.engines.elementary import fma, polynomial, series
+from harness.engines.elementary import bits_of, fma, polynomial, series
 from harness.model import graph
 from harness.model.graph import Node, apply, const
 
-INPUTS = ("path", "block_low", "block_high", "key_low", "key_high")
+INPUTS = PATH_ID, BLOCK_LOW, BLOCK_HIGH, KEY_LOW, KEY_HIGH = [
+    graph.leaf("input", i, dtype="word", varies=varies)
+    for i, varies in enumerate((graph.PATH, graph.STEP, 0, 0, 0))
+]
 
 
 def philox(counter: Sequence[Node], key: Sequence[Node]) -> tuple[Node, Node, Node, Node]:
@@ -36,34 +39,46 @@ def _cast(value: Node, dtype: str) -> Node:
 
 def _normal_pair(first: Node, second: Node) -> tuple[Node, Node]:
     """Box and Muller's pair, in float32. The largest possible value is 6.66."""
-    u = fma(_cast(apply("shr", first, 1), "f32"), 2.0**-31, 2.0**-32)
-    shifted = apply("bitcast", u, data="i32") + (0x3F800000 - 0x3F3504F3)
-    exponent = _cast(apply("shr", shifted, 23) - 127, "f32")
-    m = apply("bitcast", apply("mask", shifted, 2**23 - 1) + 0x3F3504F3, data="f32")
+    u = apply("bitcast", fma(_cast(apply("shr", first, 1), "f32"), 2.0**-31, 2.0**-32), data="i32")
+    exponent = apply("mask", u - 0x3F3504F3, -(2**23))  # in its place; what it leaves is near 1
+    m = apply("bitcast", u - exponent, data="f32")
     s = (m - 1) / (m + 1)
     log = s * polynomial(s * s, series(lambda k: -4 / (2 * k + 1), 4, 0, 0.02944))
-    radius = apply("sqrt", fma(exponent, -2 * math.log(2), log))
+    radius = apply("sqrt", fma(_cast(exponent, "f32"), -math.log(2) * 2.0**-22, log))
     half = _cast(second, "f32") * (math.pi * 2.0**-32)  # half of the angle
-    q, top = half * half, (math.pi / 2) ** 2
-    sine = half * polynomial(q, series(lambda k: (-1) ** k / math.factorial(2 * k + 1), 5, 0, top))
-    cosine = polynomial(q, series(lambda k: (-1) ** k / math.factorial(2 * k), 5, 0, top))
-    twice = (radius + radius) * sine
-    return fma(-twice, sine, radius), twice * cosine
+    q, top, root = half * half, (math.pi / 2) ** 2, math.sqrt(2)  # both are times sqrt(2)
+    sine = half * polynomial(q, series(lambda k: root * (-1) ** k / math.factorial(2 * k + 1), 5, 0, top))
+    cosine = polynomial(q, series(lambda k: root * (-1) ** k / math.factorial(2 * k), 5, 0, top))
+    scaled = radius * sine
+    return fma(-scaled, sine, radius), scaled * cosine
 
 
 @functools.cache
 def block(source: str) -> tuple[Node, ...]:
     """The numbers of one block, in terms of the `INPUTS`."""
-    path, low, high, *key = (graph.leaf("input", name, dtype="word") for name in INPUTS)
-    words = [_cast(word, "i32") for word in philox([path, low, high, const(0, "word")], key)]
+    counter = (PATH_ID, BLOCK_LOW, BLOCK_HIGH, const(0, "word"))
+    words = philox(counter, (KEY_LOW, KEY_HIGH))
     if source == "normal":
-        return (*_normal_pair(*words[:2]), *_normal_pair(*words[2:]))
+        a, b, c, d = (_cast(word, "i32") for word in words)
+        return (*_normal_pair(a, b), *_normal_pair(c, d))
     if source == "coarse":
-        return tuple(fma(_cast(word, "f64"), 2.0**-31, 2.0**-32) for word in words)
+        return tuple(_signed(word, 0) + 2.0**-32 for word in words)
+    # The second word's top 21 bits and then a 1 go under the first word's 32.
     return tuple(
-        fma(_cast(high, "f64"), 2.0**-31, fma(_cast(apply("shr", low, 11), "f64"), 2.0**-52, 2.0**-53))
+        _signed(high, 2.0**-11)
+        + _with_bits(apply("mask", _cast(low, "i64"), 2**32 - 2**11), 2.0**-11 + 2.0**-53)
         for high, low in (words[:2], words[2:])
     )
+
+
+def _with_bits(bits: Node, number: float) -> Node:
+    """Setting a float's bits is cheaper than converting an integer."""
+    return apply("bitcast", apply("xor", bits, const(bits_of(number), "i64")), data="f64")
+
+
+def _signed(word: Node, less: float) -> Node:
+    """The word as a signed fraction, from -1 to under 1, less a number. It is exact."""
+    return _with_bits(_cast(word, "i64"), 2.0**21 + 1) - (2.0**21 + 1 + less)
 
 
 @dataclass(frozen=True)

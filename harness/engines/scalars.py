@@ -10,40 +10,50 @@ from harness.model import graph
 from harness.model.graph import Node
 
 
-def scalarise(roots: Sequence[Node], longest_product: float = math.inf) -> list[Node]:
+def scalarise(roots: Sequence[Node], longest: float = math.inf) -> list[Node]:
     """The coordinates of all the roots, in order.
 
-    A minibatch is written out. A mean over all data rows stays, and is printed as a loop. So does a
-    matrix product with longer rows than `longest_product`.
+    What is to be printed as a loop stays whole: a vector or a minibatch that is longer than `longest`, and a
+    mean over all data rows.
     """
-    roots = graph.rewrite(roots, _write_out_batch)
+    roots = graph.rewrite(roots, functools.partial(_write_out_batch, longest))
     parts: dict[Node, list[Node]] = {}
 
     def coordinates(node: Node) -> list[Node]:
-        if node not in parts:  # a leaf, split only now because a data table never needs it
-            split = [graph.leaf(node.op, node.data + i, varies=node.varies) for i in range(node.size)]
-            parts[node] = split
-        return parts[node]
+        """A leaf is split only now, because a data table never needs it."""
+        return parts.get(node) or (_split(node) if 1 < node.size <= longest else [node])
 
-    for node in graph.order(roots):
+    for node in (node for node in graph.order(roots) if node.args):
+        matrix, vectors = (node.args[:1], node.args[1:]) if node.op == "matvec" else ((), node.args)
         if node.op == "lookup":
             (width, first), table, row = node.data, node.args[0], coordinates(node.args[1])
-            places = (table.data + first + i for i in range(node.size))
-            parts[node] = [graph.shaped("cell", row, 1, (place, width)) for place in places]
-        elif node.op == "matvec" and node.args[1].size > longest_product and not node.varies & graph.ROW:
-            layout = (node.args[0].data, node.size, *_strides(node))
-            product = graph.shaped("product", coordinates(node.args[1]), 1, layout)
-            parts[node] = [graph.shaped("entry", [product], 1, i) for i in range(node.size)]
-        elif node.args:
-            parts[node] = _coordinates(node, [coordinates(arg) for arg in node.args])
-        elif node.size == 1:
-            parts[node] = [node]
+            count, size = (node.size, 1) if node.size <= longest else (1, node.size)
+            parts[node] = [
+                graph.shaped("cell", row, size, (table.data + first + i, width)) for i in range(count)
+            ]
+        elif max(each.size for each in (node, *vectors)) > longest:
+            args = [*matrix, *(graph.stack(coordinates(arg)) for arg in vectors)]
+            if matrix and args[1].op != "stack":  # it reads its vector from memory
+                args[1] = graph.apply("copy", args[1])
+            loop = graph.rebuild(node, args)
+            parts[node] = [loop] if node.size > longest else [graph.index(loop, i) for i in range(node.size)]
+        else:
+            parts[node] = _coordinates(node, [*map(_split, matrix), *map(coordinates, vectors)])
     return [part for root in roots for part in coordinates(root)]
 
 
-def _strides(matvec: Node) -> tuple[int, int]:
+def _split(leaf: Node) -> list[Node]:
+    return [graph.leaf(leaf.op, leaf.data + i, varies=leaf.varies) for i in range(leaf.size)]
+
+
+def strides(matvec: Node) -> tuple[int, int]:
     """From one entry of the matrix to the next across, and to the next down."""
     return (matvec.size, 1) if matvec.data else (1, matvec.args[1].size)
+
+
+def larger(a: Node, b: Node) -> Node:
+    """A NaN in either stays, so that no overflow hides behind another coordinate."""
+    return graph.where(graph.apply("eq", b, b), graph.apply("max", a, b), b)
 
 
 def _add_up(terms: Sequence[Node]) -> Node:
@@ -54,8 +64,8 @@ def _add_up(terms: Sequence[Node]) -> Node:
     )
 
 
-def _write_out_batch(node: Node, args: list[Node]) -> Node:
-    if node.op != "mean_rows" or args[1].op != "sampled_row":
+def _write_out_batch(longest: float, node: Node, args: list[Node]) -> Node:
+    if node.op != "mean_rows" or args[1].op != "sampled_row" or args[1].args[0].size > longest:
         return graph.rebuild(node, args)
     term, row = args
     batch = row.args[0]
@@ -68,7 +78,7 @@ def _coordinates(node: Node, args: list[list[Node]]) -> list[Node]:
         case "sum":
             return [_add_up(args[0])]
         case "top":
-            return [functools.reduce(functools.partial(graph.apply, "max"), args[0])]
+            return [functools.reduce(larger, args[0])]
         case "prefix":
             return list(itertools.accumulate(args[0]))
         case "index":
@@ -79,7 +89,7 @@ def _coordinates(node: Node, args: list[list[Node]]) -> list[Node]:
             return args[0] * node.size
         case "matvec":
             matrix, vector = args
-            across, down = _strides(node)
+            across, down = strides(node)
             return [
                 _add_up([matrix[i * down + j * across] * v for j, v in enumerate(vector)])
                 for i in range(node.size)

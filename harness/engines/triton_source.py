@@ -7,7 +7,7 @@ from harness.engines import philox
 from harness.engines.elementary import expand
 from harness.engines.lowering import Kernel
 from harness.engines.philox import Stream
-from harness.engines.printer import Printer, Values
+from harness.engines.printer import Printer, Values, before_loop, means_in_turn
 from harness.engines.scalars import scalarise
 from harness.model import graph
 from harness.model.graph import Node
@@ -95,15 +95,20 @@ class _Function(Printer):
         text = repr(value) if abs(value) < float("inf") else f'float("{value}")'
         return self.let(f"tl.full((), {text}, tl.{TYPES[dtype]})")
 
-    def sums_over_rows(self, row: Node, terms: list[Node], values: Values) -> list[str]:
-        sums, i = (
-            [self.let(f"tl.full(({BLOCK},), 0.0, tl.float64)") for _ in terms],
-            self.let("tl.full((), 0, tl.int32)"),
-        )
-        with self.under(f"while {i} < {row.data}"):
-            added = self.compute(terms, {**values, row: i})
-            self.line(*(f"{total} += {term}" for total, term in zip(sums, added, strict=True)), f"{i} += 1")
-        return sums
+    def compute_means(self, roots: Sequence[Node], values: Values) -> None:
+        """Print the means over all data rows that the roots need."""
+        for row, means in means_in_turn(roots):
+            terms = [mean.args[0] for mean in means]
+            self.compute(before_loop(terms, graph.ROW), values)
+            sums = [self.let(f"tl.full(({BLOCK},), 0.0, tl.float64)") for _ in terms]
+            i = self.let("tl.full((), 0, tl.int32)")
+            with self.under(f"while {i} < {row.data}"):
+                added = self.compute(terms, {**values, row: i})
+                self.line(
+                    *(f"{total} += {term}" for total, term in zip(sums, added, strict=True)), f"{i} += 1"
+                )
+            for mean, total in zip(means, sums, strict=True):
+                values[mean] = self.compute([graph.var(total) / row.data], {graph.var(total): total})[0]
 
     def instruction(self, node: Node, args: list[str]) -> str:
         if node.op == "const":
@@ -139,7 +144,7 @@ class _Function(Printer):
         """The numbers of one block, for the paths `path` and the key `seed`."""
         words = (counter, f"({counter}) >> 32", "seed", "seed >> 32")
         inputs = ["path", *(self.let(f"({word}).to(tl.uint32)") for word in words)]
-        load, self.load = self.load, lambda node: inputs[philox.INPUTS.index(node.data)]
+        load, self.load = self.load, lambda node: inputs[philox.INPUTS.index(node)]
         names = self.compute(philox.block(source), {})
         self.load = load
         return names

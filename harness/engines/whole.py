@@ -15,7 +15,7 @@ from harness.model.operations import Array
 
 
 class Library(Arrays):
-    """NumPy, for kernels that are too long to compile or that run only once. The torch engine extends it."""
+    """NumPy, for kernels that run only once. The torch engine extends it."""
 
     numbers_at_once = 1 << 18
 

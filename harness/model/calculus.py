@@ -53,7 +53,7 @@ def gradient(loss: Node, x: Node) -> Node:
             if arg.size == 1 < node.size and node.op in (*ELEMENTWISE, "spread"):
                 term = graph.total(graph.spread(term, node.size))
             if arg in adjoints and guards[arg] is not guard:
-                term, guard = _guarded(term, guard) + _guarded(adjoints[arg], guards[arg]), None
+                term, guard = _sum_of_guarded(term, guard, adjoints[arg], guards[arg]), None
             elif arg in adjoints:
                 term = adjoints[arg] + term
             adjoints[arg], guards[arg] = term, guard
@@ -62,6 +62,18 @@ def gradient(loss: Node, x: Node) -> Node:
 
 def _guarded(value: Node, guard: Node | None) -> Node:
     return value if guard is None else where(guard, value, 0)
+
+
+def _not(condition: Node) -> Node:
+    return apply("eq", where(condition, 1, 0), 0)
+
+
+def _sum_of_guarded(a: Node, a_guard: Node | None, b: Node, b_guard: Node | None) -> Node:
+    if a_guard and b_guard is _not(a_guard):  # the two branches of one `where`
+        return where(a_guard, a, b)
+    if b_guard and a_guard is _not(b_guard):
+        return where(b_guard, b, a)
+    return _guarded(a, a_guard) + _guarded(b, b_guard)
 
 
 def _pull_guarded(node: Node, place: int, adjoint: Node, guard: Node) -> Node:
@@ -78,7 +90,7 @@ def _selects(node: Node, place: int) -> Node | None:
     """The condition under which the node takes its value from this argument."""
     a, b = node.args[0], node.args[-1]
     if node.op == "where":
-        return a if place == 1 else apply("eq", where(a, 1, 0), 0)
+        return a if place == 1 else _not(a)
     if node.op == "top":
         return apply("and", a >= node, graph.prefix(where(a >= node, 1, 0)) <= 1)
     if node.op in ("min", "max"):

@@ -24,7 +24,7 @@ from harness.model.operations import CONDITIONS, ELEMENTWISE, Array
 STEP, PATH, ROW = 1, 2, 4
 # The operations that are not elementwise.
 SHAPED = {"sum", "top", "prefix", "index", "stack", "spread", "matvec", "cumsum", "call", "opaque"}
-SHAPED |= {"sampled_row", "lookup", "cell", "mean_rows", "product", "entry"}
+SHAPED |= {"sampled_row", "lookup", "cell", "mean_rows"}
 
 
 @dataclass(frozen=True)

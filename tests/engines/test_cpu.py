@@ -7,11 +7,13 @@ import sys
 import numpy as np
 import pytest
 
-from harness import InputError
+from harness import Experiment, InputError
 from harness.engines import cache, native
 from harness.engines.choice import simulator
-from harness.engines.jobs import Job
+from harness.engines.jobs import Job, Outcome
 from harness.engines.llvm_source import kernel_source
+from harness.engines.lowering import lower
+from harness.model.system import System
 
 
 def test_threads_and_stretches_do_not_change_a_bit(program, simulate, seed):
@@ -67,7 +69,7 @@ def test_the_step_calls_no_library_function(program):
     """Only the rare branch for huge angles does, so the loop is vector code throughout."""
     calls = {
         line.split("@")[1].split("(")[0]
-        for line in kernel_source(program.kernel, 4).splitlines()
+        for line in kernel_source(program.kernel, 4).text.splitlines()
         if "call " in line
     }
     inline = (
@@ -78,6 +80,7 @@ def test_the_step_calls_no_library_function(program):
         "llvm.sqrt",
         "llvm.floor",
         "llvm.smin",
+        "llvm.smax",
         "llvm.vector",
         "llvm.masked",
     )
@@ -121,3 +124,20 @@ def test_processes_share_the_cache(tmp_path):
     written = saved.stat().st_mtime_ns
     assert printed == {subprocess.run([sys.executable, "-c", code], check=True, **options).stdout}
     assert saved.stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("keys", [{"noise": "minibatch(1)"}, {"noise": "gaussian(1)"}])
+def test_no_stretch_is_long_where_a_step_or_a_checkpoint_passes_over_much_data(keys, seed):
+    """Ctrl-C waits for a stretch. One of 10^9 operations takes about a tenth of a second."""
+    system = System(Experiment(loss="(dot(a, x) - b)^4", data=np.ones((50_000, 9)), step=0.01, **keys))
+    program, work = lower(system, {"metric": system.metric("loss")}), []
+
+    def count(stretches):
+        (stretch,), kernel = stretches, program.kernel
+        steps, records = stretch.stops[-1] - stretch.stops[0], len(stretch.stops) - 2
+        work.append(len(stretch.ids) * (steps * kernel.cost + records * kernel.record_cost))
+        return [Outcome(stretch.state, np.zeros((records, 1, len(stretch.ids))))]
+
+    engine = dataclasses.replace(simulator("cpu", program.kernel), run=count)
+    engine.advance([Job.fresh(program, seed, np.arange(8192), 100, np.arange(1, 101))])
+    assert max(work) < 3e9 < sum(work) / 50

@@ -80,13 +80,11 @@ def test_a_verdict_on_a_function(torch, rate, verdict, seed):
     assert check(f"E[grad_sq] = O({rate})", experiment, seed=seed).verdict == verdict
 
 
-def test_auto_takes_it_for_thousands_of_dimensions(torch):
-    d, experiment = (
-        3000,
-        Experiment(loss="sum((x - 1)^2/2)", start=[0] * 3000, step="1/(n + 1)"),
-    )
+def test_for_thousands_of_dimensions_auto_takes_it_on_a_gpu_only(torch):
+    d = 3000
+    experiment = Experiment(loss="sum((x - 1)^2/2)", start=[0] * d, step="1/(n + 1)")
     result = run("dist_sq", experiment, paths=16, steps=32)
-    assert result.engine == "torch"
+    assert result.engine == ("torch" if choice.has_gpu() else "cpu")
     assert result.curve.mean[-1] == pytest.approx(d / 32, rel=0.04)  # six standard errors
 
 

@@ -1,0 +1,123 @@
+"""The cpu engine's loops over coordinates and rows, against the same graph on whole NumPy arrays."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import Experiment
+from harness.engines import cpu, llvm_source, passes
+from harness.engines.choice import simulator
+from harness.engines.jobs import Job
+from harness.engines.lowering import lower
+from harness.model.system import System
+
+random = np.random.default_rng(0)
+ROWS, WIDE, TALL = (
+    random.normal(size=(11, 8)),
+    random.normal(size=(2, 7)) / 3,
+    random.normal(size=(13, 7)) / 3,
+)
+START = np.linspace(-1, 1.3, 7).tolist()
+LONG = {
+    "minibatch": {"loss": "log(1 + exp(-b*dot(a, x)))", "data": ROWS, "noise": "minibatch(9)"},
+    "short rows": {"loss": "(dot(a, x) - b)^4/9", "data": ROWS[:, :3], "noise": "minibatch(6)"},
+    "even rows": {"loss": "(dot(a, x) - b)^2/norm(a)^2", "data": ROWS[:, :7], "noise": "minibatch(2)"},
+    "reshuffle": {"loss": "least_squares", "data": ROWS, "noise": "reshuffle(5)", "method": "adam"},
+    "both means": {
+        "loss": "(dot(a, x) - b)^2/2",
+        "data": ROWS,
+        "noise": "minibatch(5)",
+        "step": "0.1*min(1, sampled_loss/g_sq)",
+    },
+    "matrix on rows": {"loss": "norm(U @ (a*x))^2/9 + dot(U @ a, U @ x)", "data": ROWS, "let": {"U": TALL}},
+    "named": {"loss": "x1*x7 + sin(x3)^2 + norm(x)^2*x2^2", "start": START, "domain": "ball(2.1)"},
+    "wide and tall": {"loss": "norm(W @ x)^2 + max(U @ x)", "start": START, "let": {"W": WIDE, "U": TALL}},
+    "prefix": {"loss": "max(prefix(x*index)) - min(x)", "start": START, "iterate": "average"},
+    "heavy tails": {"loss": "sum(tanh(x)^2)", "start": START, "noise": "student_t(4, 1 + abs(x)/n)"},
+    "swaps": {
+        "loss": "norm(x)^2",
+        "start": START,
+        "rule": {
+            "state": {"old": "x", "s": "1", "t": "2"},
+            "update": ["y = old", "old = x", "r = s", "s = t", "t = r + sum(y)/99", "x = y - step*r*g"],
+        },
+    },
+}
+
+
+@pytest.fixture
+def agree(simulate):
+    def compare(program):
+        found, expected = simulate(program), simulate(program, once=True)
+        np.testing.assert_allclose(found.state, expected.state, rtol=1e-9, atol=1e-11)
+        np.testing.assert_allclose(found.records, expected.records, rtol=1e-9, atol=1e-11)
+
+    return compare
+
+
+@pytest.fixture
+def shortest_passes(monkeypatch):
+    """Every vector is a loop, and nearly every value has to be kept from one pass to the next."""
+    monkeypatch.setattr(cpu, "_compiled", cpu._compiled.__wrapped__)
+    monkeypatch.setattr(llvm_source, "LONGEST", 1)
+    monkeypatch.setattr(passes, "LONGEST_CHAIN", 12)
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_long_vectors_and_batches(name, programs, agree):
+    agree(programs("", **LONG[name]))
+
+
+@pytest.mark.parametrize("name", ["swaps", "named", "both means"])
+def test_long_vectors_in_the_shortest_passes(name, programs, agree, shortest_passes):
+    agree(programs("", **LONG[name]))
+
+
+def test_every_kind_in_the_shortest_passes(program, agree, shortest_passes):
+    agree(program)
+
+
+def formulas(*leaves):
+    def longer(inner):
+        shapes = ("{} + {}", "({})*({})", "where({} < 0.2, {}, 1/n)", "max({}, {})", "tanh({})", "sum({})/7")
+        shapes += ("max({})", "prefix({})/7", "sin({})", "M @ (({})*x)", "abs({})^1.5/9")
+        return st.builds(lambda shape, a, b: shape.format(a, b), st.sampled_from(shapes), inner, inner)
+
+    return st.recursive(st.sampled_from(leaves), longer, max_leaves=6)
+
+
+@settings(max_examples=40)
+@given(st.lists(formulas("x", "v", "s", "g", "c", "c/n", "0.5"), min_size=3, max_size=3))
+def test_any_rule(texts):
+    rule = {
+        "state": {"v": "x/2", "s": "0.3"},
+        "update": [f"y = {texts[0]}", f"r = max({texts[1]})", f"v = {texts[2]}", "s = r", "x = tanh(y + g)"],
+    }
+    let = {"M": TALL[:7], "c": TALL[0]}
+    system = System(Experiment(loss="x1*x7 + norm(x)^2", start=START, step=1, rule=rule, let=let))
+    program = lower(system, {"metric": system.metric("x2*s")})
+    job = Job.fresh(program, 1, np.arange(5), 4, np.array([2, 4]))
+    found, expected = (
+        simulator("cpu", program.kernel, once=once).advance([job])[0] for once in (False, True)
+    )
+    np.testing.assert_allclose(found.state, expected.state, rtol=1e-7, atol=1e-9)
+    np.testing.assert_allclose(found.records, expected.records, rtol=1e-7, atol=1e-9)
+
+
+def test_the_code_does_not_grow_with_the_dimension_or_the_batch(programs):
+    def lines(d, batch):
+        keys = {**LONG["minibatch"], "data": np.ones((9, d + 1)), "noise": f"minibatch({batch})"}
+        return len(llvm_source.kernel_source(programs("", **keys).kernel, 4).text.splitlines())
+
+    assert lines(2000, 1024) == lines(100, 16)
+
+
+@pytest.mark.parametrize("d", [3, 7])
+def test_the_largest_coordinate_is_nan_if_any_is(d):
+    system = System(Experiment(loss="norm(x)^2", start=[1] * d, step=0, noise="none"))
+    program = lower(system, {"metric": system.metric("max(x)")})
+    state = np.where(np.eye(d, d + 1), np.nan, np.arange(d)[:, None])
+    job = Job(program, 0, np.arange(d + 1), state, 1, 1, np.array([1]))
+    found = simulator("cpu", program.kernel).advance([job])[0].records[0, 0]
+    np.testing.assert_array_equal(found, [np.nan] * d + [d - 1])

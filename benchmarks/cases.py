@@ -66,6 +66,10 @@ def logistic(xp: Any, x: Any, arrays: Any, a: Any, b: Any) -> Any:
     return (a * (-b / (1 + xp.exp(b * (a * x[:, None]).sum(0))))).mean(1) + 0.1 * x
 
 
+def poisson(xp: Any, x: Any, arrays: Any, a: Any, b: Any) -> Any:
+    return (a * (xp.exp((a * x[:, None]).sum(0)) - b - 1)).mean(1)
+
+
 def rosenbrock(xp: Any, x: Any, arrays: Any) -> Any:
     first, second = x[1] - x[0] ** 2, x[2] - x[1] ** 2
     return xp.stack(
@@ -143,11 +147,28 @@ CASES = [
         "minibatch(4)",
         arrays=rows(8),
     ),
-]
-# The kernels were not tuned on these.
-UNTUNED = [
     Case("Rosenbrock", 3, "(x2 - x1^2)^2 + (x1 - 1)^2 + (x3 - x2^2)^2 + (x2 - 1)^2", rosenbrock),
     Case("log-sum-exp", 8, "log(sum(exp(x))) + norm(x)^2/2", softmax),
     Case("power 1.3", 3, "sum(abs(x)^1.3)", lambda xp, x, _: 1.3 * xp.sign(x) * abs(x) ** 0.3),
     Case("tanh", 32, "sum(x*tanh(x))", lambda xp, x, _: (t := xp.tanh(x)) + x * (1 - t * t)),
+]
+# The kernels were not tuned on these.
+UNTUNED = [
+    Case(
+        "Huber",
+        16,
+        "sum(where(abs(x) < 0.05, x^2/2, 0.05*abs(x) - 0.00125))",
+        lambda xp, x, _: x.clip(-0.05, 0.05),
+    ),
+    Case("Cauchy", 3, "log(1 + norm(x - 1)^2)", lambda xp, x, _: 2 * (x - 1) / (1 + ((x - 1) ** 2).sum(0))),
+    Case("ring", 32, "(norm(x) - 1)^2/2", lambda xp, x, _: x - x / xp.sqrt((x * x).sum(0))),
+    Case(
+        "Poisson, batch 16",
+        8,
+        "exp(dot(a, x)) - (b + 1)*dot(a, x)",
+        poisson,
+        "minibatch(16)",
+        "sgd",
+        arrays=rows(8),
+    ),
 ]

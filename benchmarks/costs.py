@@ -13,7 +13,7 @@ import time
 
 import numpy as np
 from cases import CASES
-from speed import ours, speed
+from speed import ours, race
 
 NEW_LOSS = " + ".join(f"(x{i} - x{i % 8 + 1}/2)^2 + log(1 + x{i}^2) + sin(x{i})^2" for i in range(1, 9))
 FIRST_STEPS = """
@@ -40,10 +40,9 @@ RUN = [
 def threads() -> None:
     case = next(case for case in CASES if case.name == "one well")
     for paths in (512, 100_000):
-        one, two = (
-            max(speed(ours(case.keys(), case.metric, paths, "cpu", count), paths)[0] for _ in range(3))
-            for count in (1, 2)
-        )
+        runs = [ours(case.keys(), case.metric, paths, "cpu", count) for count in (1, 2)]
+        runs[0](1)
+        one, two = race(runs, paths, 1)
         print(f"two threads over one, {paths:,} paths: {two / one:.2f}")
 
 
@@ -84,8 +83,8 @@ def interrupt(engine: str) -> None:
 def crossover(engine: str) -> None:
     print(f"| Loss | d | Compiling | {engine} | torch |\n| --- | ---: | ---: | ---: | ---: |")
     for name, loss, sizes in (
-        ("separable", "sum(x^2 + 3*sin(x)^2)", (32, 128, 512)),
-        ("dense", "dot(x, H @ x)/2", (64, 128, 256)),
+        ("separable", "sum(x^2 + 3*sin(x)^2)", (32, 512, 8192)),
+        ("dense", "dot(x, H @ x)/2", (64, 512, 2048)),
     ):
         for d in sizes if engine == "cpu" else (48, 64):
             keys = {
@@ -98,10 +97,7 @@ def crossover(engine: str) -> None:
             compiled, began = ours(keys, "grad_sq", 512, engine), time.perf_counter()
             compiled(1)
             seconds = time.perf_counter() - began
-            rates = [
-                f"{speed(run, 512, unit=16)[0]:.2f}"
-                for run in (compiled, ours(keys, "grad_sq", 512, "torch"))
-            ]
+            rates = [f"{r:.3g}" for r in race([compiled, ours(keys, "grad_sq", 512, "torch")], 512, unit=4)]
             print(f"| {name} | {d} | {seconds:.1f} s | {' | '.join(rates)} |", flush=True)
 
 

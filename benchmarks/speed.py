@@ -46,16 +46,26 @@ def noise_alone(case: Case) -> dict:
     return {"loss": "0", "start": [0] * (case.batch or case.d), "noise": law, "step": 1}
 
 
-def speed(run: peers.Peer, paths: int, seconds: float = 0.4, unit: int = 256) -> tuple[float, np.ndarray]:
-    """The speed of a warm run that lasts about this long, and the sums after `unit` steps."""
-    sums, steps = run(unit), unit
-    while True:
-        began = time.perf_counter()
-        run(steps)
-        took = time.perf_counter() - began
-        if took > seconds / 2:
-            return paths * steps / took / 1e6, sums
-        steps = (int(steps * min(30, seconds / took)) // unit + 1) * unit
+def seconds_for(run: peers.Peer, steps: int) -> float:
+    began = time.perf_counter()
+    run(steps)
+    return time.perf_counter() - began
+
+
+def race(runs: list[peers.Peer], paths: int, seconds: float = 0.2, unit: int = 256) -> list[float]:
+    """Each one's best speed in up to three runs of about this length. They take turns, as the load varies."""
+    timed: list[tuple[int, list[float]]] = []
+    for run in runs:
+        took = seconds_for(run, steps := unit)
+        while took < seconds / 2:
+            steps = (int(steps * min(30, seconds / took)) // unit + 1) * unit
+            took = seconds_for(run, steps)
+        timed.append((steps, [took]))
+    for _ in range(2):
+        for run, (steps, times) in zip(runs, timed, strict=True):
+            if sum(times) < 4 * seconds:
+                times.append(seconds_for(run, steps))
+    return [paths * steps / min(times) / 1e6 for steps, times in timed]
 
 
 def agree(first: np.ndarray, second: np.ndarray) -> bool:
@@ -65,7 +75,7 @@ def agree(first: np.ndarray, second: np.ndarray) -> bool:
 
 def measure(case: Case, paths: int, device: str, variants: list[peers.Peer]) -> dict[str, float]:
     engine, unit = "cpu" if device == "cpu" else "gpu", peers.steps_per_call(paths, device)
-    fastest = max(variants, key=lambda variant: speed(variant, paths, 0.05, unit)[0])
+    fastest = variants[np.argmax(race(variants, paths, 0.05, unit))]
     runs = {
         "ratecheck": ours(case.keys(), case.metric, paths, engine),
         "JAX": fastest,
@@ -73,14 +83,13 @@ def measure(case: Case, paths: int, device: str, variants: list[peers.Peer]) -> 
         "torch": peers.torch_peer(case, paths, device),
         **({"NumPy": peers.numpy_peer(case, paths)} if device == "cpu" else {}),
     }
-    found = {name: speed(run, paths, unit=unit) for name, run in runs.items()}
-    for name, (_, sums) in found.items():
-        if not agree(found["ratecheck"][1], sums):
-            raise SystemExit(
-                f"{case.name}: {name} has the mean {sums.mean()}, not {found['ratecheck'][1].mean()}"
-            )
-    limit = speed(ours(noise_alone(case), None, paths, engine), paths, unit=unit)[0]
-    return {name: rate for name, (rate, _) in found.items()} | {"limit": limit}
+    expected = runs["ratecheck"](unit)
+    for name, run in runs.items():
+        if not agree(expected, sums := run(unit)):
+            raise SystemExit(f"{case.name}: {name} has the mean {sums.mean()}, not {expected.mean()}")
+    runs["limit"] = ours(noise_alone(case), None, paths, engine)
+    runs["limit"](unit)  # like the others, it has now compiled
+    return dict(zip(runs, race(list(runs.values()), paths, unit=unit), strict=True))
 
 
 def main() -> None:

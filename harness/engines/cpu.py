@@ -43,7 +43,7 @@ def _run(stretch: Stretch) -> Outcome:
     advance(
         tiles,
         ids,
-        np.append(stretch.numbers, 0),  # data are read in pairs
+        stretch.numbers,
         stretch.table,
         stretch.stops,
         records,
@@ -58,7 +58,7 @@ def _run(stretch: Stretch) -> Outcome:
 def numbers(stream: Stream, seed: int, ids: Array, first: int, blocks: int) -> Array:
     """The random numbers of these blocks, as an array (numbers, paths)."""
     fill, code = _filler(stream.source)
-    lanes = padded(ids, code.lanes)
+    lanes = np.ascontiguousarray(padded(ids, code.lanes), np.int64)
     buffer = native.aligned(blocks * stream.per_block, len(lanes), dtype=f"float{stream.dtype[1:]}")
     fill(buffer, lanes, native.aligned(code.scratch), len(lanes), first, blocks, seed)
     return buffer[:, : len(ids)]

@@ -1,8 +1,9 @@
 """Cutting jobs into stretches, and spreading those over threads or a cluster."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,16 +32,20 @@ class Engine:
         """Run the jobs, reporting path-steps as they are done. No split changes a result."""
         outcomes = [
             Outcome(
-                np.array(job.state), np.empty((len(job.checkpoints), len(job.program.outputs), len(job.ids)))
+                np.array(job.state, order="C"),
+                np.empty((len(job.checkpoints), len(job.program.outputs), len(job.ids))),
             )
             for job in jobs
         ]
         plans = [self._plan(job, outcome) for job, outcome in zip(jobs, outcomes, strict=True)]
-        for turn in itertools.zip_longest(*plans, fillvalue=[]):
-            parts = list(itertools.chain(*turn))
-            for (stretch, place), done in zip(parts, self._results([s for s, _ in parts]), strict=True):
-                place.state[:], place.records[:] = done.state, done.records
-                progress(len(stretch.ids) * int(stretch.stops[-1] - stretch.stops[0]))
+        turns = (list(itertools.chain(*turn)) for turn in itertools.zip_longest(*plans, fillvalue=[]))
+        following = next(turns, None)
+        while parts := following:
+            with self._started([stretch for stretch, _ in parts]) as results:
+                following = next(turns, None)  # its schedule is worked out while the workers are busy
+                for (stretch, place), done in zip(parts, results, strict=True):
+                    place.state[:], place.records[:] = done.state, done.records
+                    progress(len(stretch.ids) * int(stretch.stops[-1] - stretch.stops[0]))
         return outcomes
 
     def _plan(self, job: Job, outcome: Outcome) -> Iterator[list[tuple[Stretch, Outcome]]]:
@@ -70,15 +75,14 @@ class Engine:
             ]
             yield from [parts] if self.executor else ([part] for part in parts)
 
-    def _results(self, stretches: list[Stretch]) -> Iterator[Outcome]:
+    @contextmanager
+    def _started(self, stretches: list[Stretch]) -> Iterator[Iterable[Outcome]]:
         if self.executor is None:
-            yield from self.run(stretches)
+            yield self.run(stretches)
             return
         futures = [self.executor.submit(self.run, [stretch]) for stretch in stretches][::-1]
         try:
-            while futures:
-                yield futures[-1].result()[0]
-                futures.pop()
+            yield (futures.pop().result()[0] for _ in stretches)
         finally:
             for future in futures:
                 future.cancel()

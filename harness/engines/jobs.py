@@ -55,4 +55,4 @@ class Outcome:
 def padded(array: Array, multiple: int) -> Array:
     """With the last path repeated, up to a whole number of tiles."""
     extra = -array.shape[-1] % multiple
-    return np.concatenate([array, np.repeat(array[..., -1:], extra, axis=-1)], axis=-1)
+    return np.concatenate([array, np.repeat(array[..., -1:], extra, axis=-1)], axis=-1) if extra else array

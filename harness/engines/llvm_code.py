@@ -28,7 +28,9 @@ class Function(Printer):
         self.helpers: dict[str, Function] = {}
 
     def text(self) -> str:
-        return "\n".join([f"define void {self.header} nounwind {{", "entry:", *self.lines, "ret void", "}"])
+        # LLVM leaves spilled vectors wherever the caller's stack puts them, which can halve the speed.
+        head = f"define void {self.header} nounwind alignstack(64) {{"
+        return "\n".join([head, "entry:", *self.lines, "ret void", "}"])
 
     def let(self, expression: str) -> str:
         self.lines.append(f"{(name := self.fresh('%v'))} = {expression}")

@@ -166,7 +166,9 @@ def lower(system: System, watch: Mapping[str, Node | Tally]) -> Program:
         system,
         outputs[0],
         kernel,
-        numbers=np.concatenate([np.empty(0), *(value[0] for value in evaluate(fixed, {}))]),
+        numbers=np.concatenate(
+            [*(value[0] for value in evaluate(fixed, {})), [0.0]]
+        ),  # data are read in pairs
         schedule=tuple(map(sequence_of, scheduled)),
         first=np.concatenate([first[name] for name in state]),
         slots=slots,

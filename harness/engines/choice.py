@@ -13,8 +13,9 @@ from harness.engines.lowering import Kernel
 from harness.model.errors import InputError
 
 NAMES = ("auto", "cpu", "gpu", "torch", "exact")
-# Instructions of a GPU's straight-line code. docs/performance.md has the measurements.
-PREFER_TORCH, LONGEST = 3_500, 100_000
+# docs/performance.md has the measurements behind these.
+QUICK_TO_COMPILE, LONGEST = 3_500, 100_000  # instructions of a GPU's straight-line code
+TORCH_STEP = 1_750  # what a core does for each of 512 paths while torch launches one step on a GPU
 
 
 @functools.cache
@@ -52,8 +53,7 @@ def simulator(
     With `once`, each run has a kernel of its own, so compiling does not pay.
     """
     if name == "auto":
-        name = "gpu" if has_gpu() and not executor and not once else "cpu"
-        name = "torch" if kernel.opaque or (name == "gpu" and kernel.length > PREFER_TORCH) else name
+        name = _fastest(kernel, threads or cores(), not executor and not once and has_gpu())
     if name == "torch":
         return _whole("cuda" if has_gpu() and not executor else "cpu", executor)
     if kernel.opaque:
@@ -63,6 +63,14 @@ def simulator(
     if kernel.length > LONGEST:
         raise InputError("this experiment is too large for the gpu engine's kernels; use the torch engine")
     return _gpu(executor)
+
+
+def _fastest(kernel: Kernel, threads: int, gpu: bool) -> str:
+    if kernel.opaque or not gpu:
+        return "torch" if kernel.opaque else "cpu"
+    if kernel.length <= QUICK_TO_COMPILE:
+        return "gpu"
+    return "torch" if kernel.cost > TORCH_STEP * threads else "cpu"
 
 
 @functools.cache

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from harness.model import graph
 from harness.model.graph import PATH, Node
 
-LONGEST_CHAIN, MOST_OPERATIONS = 80, 100  # of one pass; the first is in cycles
-CYCLES = {"div": 13, "sqrt": 18, "cell": 12, "copy": 0, "index": 0}  # other arithmetic takes 4, and bits 1
+LONGEST_CHAIN, MOST_OPERATIONS = 56, 100  # of one pass; the first is in cycles
+# Other arithmetic takes 4, and work on bits 1. A division also queues, as one unit does them all.
+CYCLES = {"div": 30, "sqrt": 18, "cell": 12, "copy": 0, "index": 0}
 REDUCTIONS = ("sum", "top")
 
 Store = tuple[Node, Node]  # a place, which is a leaf, and its new value

@@ -83,9 +83,17 @@ def test_a_verdict_on_a_function(torch, rate, verdict, seed):
 def test_for_thousands_of_dimensions_auto_takes_it_on_a_gpu_only(torch):
     d = 3000
     experiment = Experiment(loss="sum((x - 1)^2/2)", start=[0] * d, step="1/(n + 1)")
-    result = run("dist_sq", experiment, paths=16, steps=32)
+    result = run("dist_sq", experiment, paths=16, steps=32, threads=2)
     assert result.engine == ("torch" if choice.has_gpu() else "cpu")
     assert result.curve.mean[-1] == pytest.approx(d / 32, rel=0.04)  # six standard errors
+
+
+@pytest.mark.parametrize(("d", "threads", "name"), [(8, 16, "gpu"), (200, 16, "cpu"), (200, 1, "torch")])
+def test_beside_a_gpu_auto_weighs_the_kernel_against_the_cores(d, threads, name, programs, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(choice, "has_gpu", lambda: True)
+    kernel = programs("", loss="sum(x^2 + 3*sin(x)^2)", start=[1] * d).kernel
+    assert choice.simulator("auto", kernel, threads).name == name
 
 
 def test_what_cannot_be_batched_gets_a_message(torch):

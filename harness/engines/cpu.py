@@ -8,7 +8,9 @@ import numpy as np
 
 from harness.engines import native
 from harness.engines.jobs import Outcome, Stretch, padded
-from harness.engines.llvm_source import Code, fill_source, kernel_source
+from harness.engines.llvm_noise import fill_source
+from harness.engines.llvm_source import LANES, kernel_source
+from harness.engines.llvm_tile import Code
 from harness.engines.lowering import Kernel
 from harness.engines.philox import Stream
 from harness.model.operations import Array
@@ -18,14 +20,16 @@ _lock = threading.Lock()  # threads that need the same kernel wait for one compi
 
 @functools.lru_cache(maxsize=512)
 def _compiled(kernel: Kernel) -> tuple[native.Function, Code]:
-    code = kernel_source(kernel, native.register())
-    return native.Function(code.text, "advance"), code
+    return _loaded(kernel_source(kernel, native.register()))
 
 
 @functools.cache
-def _filler(source: str) -> tuple[native.Function, Code]:
-    code = fill_source(source, native.register())
-    return native.Function(code.text, "fill"), code
+def _filler(source: str, register: int, lanes: int) -> tuple[native.Function, Code]:
+    return _loaded(fill_source(source, register, lanes))
+
+
+def _loaded(code: Code) -> tuple[native.Function, Code]:
+    return native.Function(code.text, code.name), code
 
 
 def run(stretches: Sequence[Stretch]) -> list[Outcome]:
@@ -36,6 +40,9 @@ def _run(stretch: Stretch) -> Outcome:
     kernel, count = stretch.kernel, len(stretch.ids)
     with _lock:
         advance, code = _compiled(kernel)
+        fill, filling = (
+            _filler(kernel.source, native.register(), code.lanes) if kernel.source else (None, code)
+        )
     ids = padded(stretch.ids, code.lanes)
     tiles = native.aligned(len(ids) // code.lanes, kernel.slots, code.lanes)
     tiles[:] = padded(stretch.state, code.lanes).reshape(kernel.slots, -1, code.lanes).swapaxes(0, 1)
@@ -47,7 +54,9 @@ def _run(stretch: Stretch) -> Outcome:
         stretch.table,
         stretch.stops,
         records,
-        native.aligned(code.scratch),
+        fill.address if fill else 0,
+        native.aligned(code.buffer),
+        native.aligned(max(code.scratch, filling.scratch)),
         len(ids),
         len(records),
         stretch.seed,
@@ -57,7 +66,7 @@ def _run(stretch: Stretch) -> Outcome:
 
 def numbers(stream: Stream, seed: int, ids: Array, first: int, blocks: int) -> Array:
     """The random numbers of these blocks, as an array (numbers, paths)."""
-    fill, code = _filler(stream.source)
+    fill, code = _filler(stream.source, native.register(), LANES)
     lanes = np.ascontiguousarray(padded(ids, code.lanes), np.int64)
     buffer = native.aligned(blocks * stream.per_block, len(lanes), dtype=f"float{stream.dtype[1:]}")
     fill(buffer, lanes, native.aligned(code.scratch), len(lanes), first, blocks, seed)

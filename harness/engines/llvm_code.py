@@ -21,15 +21,23 @@ INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "fma": "fma"}
 class Function(Printer):
     """It prints any node but a leaf."""
 
-    def __init__(self, header: str, width: int) -> None:
+    def __init__(self, name: str, pointers: str, integers: str, width: int) -> None:
         super().__init__()
-        self.header, self.width, self.block = header, width, "entry"
+        self.name, self.width, self.block = name, width, "entry"
+        self._parameters = [f"ptr noalias %{pointer}" for pointer in pointers.split()]
+        self._parameters += [f"i64 %{integer}" for integer in integers.split()]
         self.declarations: set[str] = set()
         self.helpers: dict[str, Function] = {}
 
-    def text(self) -> str:
-        # LLVM leaves spilled vectors wherever the caller's stack puts them, which can halve the speed.
-        head = f"define void {self.header} nounwind alignstack(64) {{"
+    def module(self) -> str:
+        functions = [self, *self.helpers.values()]
+        declarations = sorted(set().union(*(function.declarations for function in functions)))
+        weights = '!0 = !{!"branch_weights", i32 1, i32 100000}'
+        return "\n".join([*(function._text() for function in functions), *declarations, weights, ""])
+
+    def _text(self) -> str:
+        # Unless told, LLVM spills vectors wherever the caller's stack lies, which can halve the speed.
+        head = f"define void @{self.name}({', '.join(self._parameters)}) nounwind alignstack(64) {{"
         return "\n".join([head, "entry:", *self.lines, "ret void", "}"])
 
     def let(self, expression: str) -> str:
@@ -153,10 +161,3 @@ class Function(Printer):
         self.lines.append(f"br label %{name}.end")
         self.label(f"{name}.end")
         return self.let(f"phi {kind} [{usual}, %{before}], [{mixed}, %{name}]")
-
-
-def module(functions: Sequence[Function]) -> str:
-    functions = [*functions, *(helper for function in functions for helper in function.helpers.values())]
-    declarations = sorted(set().union(*(function.declarations for function in functions)))
-    weights = '!0 = !{!"branch_weights", i32 1, i32 100000}'
-    return "\n".join([*(function.text() for function in functions), *declarations, weights, ""])

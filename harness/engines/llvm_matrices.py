@@ -9,8 +9,7 @@ BLOCK = 6  # rows of a product at a time: two registers of sums for each, which 
 
 def product(width: int, lanes: int, rows: int, columns: int, across: int, down: int) -> Function:
     """A matrix times a tile's vectors. In a function of its own, its sums are never spilled."""
-    pointers = ", ".join(f"ptr noalias %{name}" for name in ("matrix", "given", "entries"))
-    f = Function(f"@product.{rows}.{columns}.{across}({pointers})", width)
+    f = Function(f"product.{rows}.{columns}.{across}", "matrix given entries", "", width)
     kind = f.vector("f64")
 
     def block(first: str, count: int) -> None:

@@ -37,21 +37,35 @@ class _Spot:
     coordinate: object = 0
 
 
+@dataclass(frozen=True)
+class Code:
+    text: str
+    name: str
+    lanes: int  # paths in a tile
+    scratch: int  # the doubles that it needs for its own use
+    buffer: int  # and for random numbers
+
+
 class TileFunction(Function):
-    """A function with `%scratch` for its own use, and `%numbers` if it prints a kernel.
+    """A function of these pointers, of `%scratch` for its own use, and of these integers.
 
     Its caller says where the leaves are: in `rows`, or if they are the same in all lanes, in `shared`.
     """
 
-    def __init__(self, header: str, register: int, lanes: int, wide: bool = False) -> None:
+    def __init__(
+        self, name: str, pointers: str, integers: str, register: int, lanes: int, wide: bool = False
+    ) -> None:
         """If `wide`, all values take four registers, so that `shared` can hold vectors."""
-        super().__init__(header, 4 * register)
+        super().__init__(name, f"{pointers} scratch", integers, 4 * register)
         self.register, self.lanes, self._wide = register, lanes, wide
         self.rows: dict[Node, Rows] = {}
         self.shared = Values()
         self.schedule = ""  # this step's row of the table
-        self.scratch_rows = self._held = 0
+        self._scratch_rows = self._held = 0
         self._pairs: dict[tuple[str, int], list[str]] = {}  # of data, fetched in this pass
+
+    def code(self, buffer: int = 0) -> Code:
+        return Code(self.module(), self.name, self.lanes, self._scratch_rows * self.lanes, buffer)
 
     def hold(self, nodes: Iterable[Node]) -> None:
         """Work these out now, for every later sweep."""
@@ -80,7 +94,7 @@ class TileFunction(Function):
         """Make the stores in all lanes."""
         before = dict(self.rows)
         passes, rows = split(stores, before)
-        self.scratch_rows = max(self.scratch_rows, self._held + rows)
+        self._scratch_rows = max(self._scratch_rows, self._held + rows)
         for one in passes:
             keeps = {node: self._scratch(self._held + row, node.dtype) for node, row in one.keeps.items()}
             self._pairs.clear()
@@ -191,12 +205,10 @@ class TileFunction(Function):
         if node.op == "matvec":
             matrix, vector = node.args
             helper = llvm_matrices.product(self.width, self.lanes, node.size, vector.size, *strides(node))
-            self.helpers[helper.header] = helper
+            self.helpers[helper.name] = helper
             given, entries = (self._address(rows, "0", 0) for rows in (self.rows[vector], result))
-            name = helper.header.partition("(")[0]
-            self.lines.append(
-                f"call void {name}(ptr {self.at('%numbers', matrix.data)}, ptr {given}, ptr {entries})"
-            )
+            numbers = self.at("%numbers", matrix.data)
+            self.lines.append(f"call void @{helper.name}(ptr {numbers}, ptr {given}, ptr {entries})")
             return
         place, width = node.data
         with self.loop(0, self.lanes, self.width) as lane:

@@ -47,7 +47,8 @@ class Function:
             self._owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             self._owner.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._owner.finalize_object()
-            self._call = ctypes.CFUNCTYPE(None)(self._owner.get_function_address(name))
+            self.address: int = self._owner.get_function_address(name)
+            self._call = ctypes.CFUNCTYPE(None)(self.address)
 
     def __call__(self, *args: np.ndarray | int) -> None:
         self._call(

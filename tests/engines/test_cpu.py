@@ -70,10 +70,9 @@ def test_the_step_calls_no_library_function(program):
     calls = {
         line.split("@")[1].split("(")[0]
         for line in kernel_source(program.kernel, 4).text.splitlines()
-        if "call " in line
+        if "call " in line and "@" in line
     }
     inline = (
-        "fill",
         "product",
         "llvm.fma",
         "llvm.fabs",
@@ -82,7 +81,6 @@ def test_the_step_calls_no_library_function(program):
         "llvm.smin",
         "llvm.smax",
         "llvm.vector",
-        "llvm.masked",
     )
     assert all(name.startswith((*inline, "llvm.sin", "llvm.cos")) for name in calls)
 
@@ -120,10 +118,10 @@ def test_processes_share_the_cache(tmp_path):
     options = {"env": {**os.environ, "RATECHECK_CACHE": str(tmp_path)}, "stdout": subprocess.PIPE}
     racing = [subprocess.Popen([sys.executable, "-c", code], **options) for _ in range(2)]
     printed = {process.communicate()[0] for process in racing}
-    (saved,) = tmp_path.iterdir()
-    written = saved.stat().st_mtime_ns
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
+    assert len(written) == 2  # the step and the generator
     assert printed == {subprocess.run([sys.executable, "-c", code], check=True, **options).stdout}
-    assert saved.stat().st_mtime_ns == written
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()} == written
 
 
 @pytest.mark.parametrize("keys", [{"noise": "minibatch(1)"}, {"noise": "gaussian(1)"}])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.claims.hitting import Hitting
 from harness.claims.language import Claim, read_claim, read_measured
 from harness.claims.measure import Measure, Suggest
 from harness.claims.precision import sharpened
@@ -14,6 +15,7 @@ from harness.claims.relation import Relation
 from harness.claims.result import Result
 from harness.claims.runs import T, Work
 from harness.claims.same import Same
+from harness.claims.sensitivity import with_rounding_errors
 from harness.claims.settings import Settings
 from harness.claims.settling import StuckAtKink
 from harness.claims.trial import Trial
@@ -81,9 +83,12 @@ class Check:
             for trial in self.trials:
                 trial.system.make_one_sided()
             result = yield from claim.judge(*self.trials)
-        if self.settings.precise and claim.expectation and (levels := result.levels.get("")):
-            return dataclasses.replace(result, levels={"": (yield from sharpened(self.trials[0], levels))})
-        return result
+        if not (levels := result.levels.get("")) or isinstance(claim, Hitting):
+            return result
+        if self.settings.precise and claim.expectation:
+            levels = yield from sharpened(self.trials[0], levels)
+        levels = yield from with_rounding_errors(self.trials[0], levels)
+        return dataclasses.replace(result, levels={"": levels})
 
     def resume(self, outcome: Outcome | None) -> tuple[Engine, Job] | Result:
         try:

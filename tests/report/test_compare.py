@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy as np
 import pytest
 
 from harness import Experiment, check
@@ -48,6 +49,36 @@ def test_a_weak_comparison_says_so_and_more_paths_mend_it(measure):
         for precise in (False, True)
     ]
     assert [found.change for found in changes] == ["too weak", "unchanged"]
+
+
+def test_rounding_alone_is_no_regression_where_it_steers_the_path(seed):
+    """Without noise, subgradient steps about a kink are chaotic. Last bits stand for another processor."""
+    random = np.random.default_rng(seed)
+
+    def result(center):
+        center = center * (1 + 2e-16 * random.integers(-1, 2, 16))
+        keys = {"loss": "norm(x - center)", "let": {"center": center}, "minimizer": center, "noise": "none"}
+        keys |= {"start": -4 * np.sign(center), "step": "16/sqrt(n)", "domain": "box(-4, 4)", "to": 4096}
+        return check("E[gap] <= 100/sqrt(n)", Experiment(**keys), engine="cpu")
+
+    def without_errors(result):
+        levels = [dataclasses.replace(one, log_mean_error=0, slope_error=0) for one in result.levels[""]]
+        return dataclasses.replace(result, levels={"": levels})
+
+    def changes(groups):
+        return {Gate([old]).one("claim", new).change for group in groups for old in group for new in group}
+
+    groups = [[result(center) for _ in range(4)] for center in random.uniform(-3, 3, (16, 16))]
+    assert changes(groups) <= {"unchanged", "too weak"}
+    assert "regression" in changes([list(map(without_errors, group)) for group in groups])
+
+
+def test_a_kink_that_steers_nothing_costs_no_power(measure):
+    keys = {"loss": "max(x, 0)^4 + x^4", "noise": "none", "claim": "E[gap] = O(1)", "domain": "box(-2, 2)"}
+    found = Gate([measure(0, step="0.1/sqrt(n)", **keys)]).one(
+        "claim", measure(0, step="0.096/sqrt(n)", **keys)
+    )
+    assert found.change == "regression", found.reason
 
 
 def test_new_and_missing_checks_are_listed(gate, measure):

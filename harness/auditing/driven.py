@@ -97,7 +97,7 @@ class Driven(Simulation):
 
     def _advance(self, batches: list[_Batch], due: Array, steps: int) -> Work[Outcome]:
         yield from ()
-        self._trial.ledger[0] += sum(len(batch.ids) * (steps - batch.n) for batch in batches)
+        self._trial.ledger.spent += sum(len(batch.ids) * (steps - batch.n) for batch in batches)
         records = np.concatenate([batch.record(due, steps) for batch in batches], axis=2)
         state = np.repeat(self.program.first[:, None], records.shape[2], axis=1)
         state[self.program.slots["x"]] = np.concatenate([batch.x for batch in batches])

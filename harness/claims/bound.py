@@ -16,6 +16,7 @@ from harness.claims.trial import SHORTEST, Trial
 from harness.claims.windows import exponent
 from harness.model.errors import InputError
 from harness.model.formula import reading
+from harness.model.operations import Array
 from harness.stats.limits import safe_lower_limit, z_for
 from harness.stats.quantiles import quantile_limits
 
@@ -59,23 +60,23 @@ class Bound:
         return dataclasses.replace(found, verdict=rate.verdict, reason=reason)
 
 
+def _checkpoints(trial: Trial, stop: int) -> Array:
+    """As many as are cheap: each horizon is a run of its own, and each quantile takes a sort."""
+    if trial.system.horizon:
+        return grid(stop, 2, 16)
+    if trial.quantile:
+        return grid(stop, 8, 32)
+    return grid(stop, 16, SHORTEST if trial.linear else 128 if trial.noisy else 1 << 16)
+
+
 class _Pointwise:
     def __init__(self, claim: Bound, trial: Trial, first: int, last: int | None) -> None:
         self.trial, self.first = trial, first
         with reading("bound", claim.bound):
             self.bound = trial.system.sequence(claim.bound)
-        every = SHORTEST if trial.linear else 128 if trial.noisy else 1 << 16
         stop = last or int(min(trial.horizon, 4 * self.bound.reach if trial.linear else np.inf))
-        n = (
-            grid(stop, 2, 16)
-            if trial.system.horizon
-            else grid(stop, 8, 32)
-            if trial.quantile
-            else grid(stop, 16, every)
-        )
-        self.run = trial.run(
-            {}, np.union1d(np.union1d(n, [first]), trial.landmarks.n[trial.landmarks.n <= stop])
-        )
+        marks = trial.landmarks.n
+        self.run = trial.run({}, np.union1d(_checkpoints(trial, stop), [first, *marks[marks <= stop]]))
 
     def judge(self, steps: int, share: float) -> Work[Result]:
         trial, steps = self.trial, min(steps, int(self.run.checkpoints[-1]))
@@ -106,8 +107,8 @@ class _Pointwise:
         low, high = least - 1.96 * error, least + (settings.z_support if run.sampled else 1.96) * error
         level = settings.refuting_level(3 * judged.sum())  # with no last n: two rounds, and as a rate
         if run.quantile:
-            low = quantile_limits(run["metric"], run.quantile, level)[0] * (1 - 1e-9) - floor
-            high = quantile_limits(run["metric"], run.quantile, settings.supporting_level)[1] - floor
+            low, high = quantile_limits(run["metric"], run.quantile, level, settings.supporting_level)
+            low, high = low * (1 - 1e-9) - floor, high - floor
         elif run.sampled:  # no noise has entered at n = 1
             low = np.where(run.n == 1, least, safe_lower_limit(least, error, run.paths, level))
         unsure = judged & (high > bound + (ALLOWANCE - 1) * abs(bound))

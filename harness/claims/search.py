@@ -18,7 +18,6 @@ from harness.model.vary import Range, Space
 
 EXAMPLES, MOST_LOOKS = 32, 80  # drawn; and looked at in all, with the shrinking
 EVERY = 64  # a list of up to this many is gone through
-EFFORT = 1 / 32  # of the budget, for one look
 CONFIRMATIONS = 4
 Values = Mapping[str, Any]
 
@@ -41,22 +40,24 @@ def check_of(claim: str | None, space: Space, values: Values, settings: Settings
 class Search:
     def __init__(self, claim: str, space: Space, settings: Settings, progress: Progress) -> None:
         self.claim, self.space, self.settings, self.progress = claim, space, settings, progress
+        self._ranges = {name: axis for name, axis in space.axes.items() if isinstance(axis, Range)}
         self.seen: dict[str, tuple[Values, Result]] = {}
-        self.simplest: list[str] = []  # the failing instances, in the order that shrinking found them
+        self.simplest: str | None = None  # the failing instance that shrinking found last
 
     def _look(self, values: Values, settings: Settings) -> Result:
         result = decide_all([check_of(self.claim, self.space, values, settings)], self.progress)[0]
         self.seen[named(values)] = values, result
         return result
 
+    def _glance(self, values: Values) -> Result:
+        known = self.seen.get(named(values))
+        return known[1] if known else self._look(values, self.settings.lighter())
+
     def _visit(self, values: Values) -> float:
-        if (name := named(values)) not in self.seen:
-            if len(self.seen) >= MOST_LOOKS:
-                return -100.0
-            self._look(values, self.settings.lighter(EFFORT))
-        result = self.seen[name][1]
-        if result.verdict is Verdict.REFUTED:
-            self.simplest.append(name)
+        if named(values) not in self.seen and len(self.seen) >= MOST_LOOKS:
+            return -100.0
+        if (result := self._glance(values)).verdict is Verdict.REFUTED:
+            self.simplest = named(values)
             raise drawing.Found
         return float(np.clip(result.nearness, -99, 99))
 
@@ -68,7 +69,7 @@ class Search:
                 self._visit(values)
             if space.size > EVERY:
                 drawing.explore(drawing.instances(space), self._visit, self.settings.seed, EXAMPLES)
-            if not self.simplest:
+            if self.simplest is None:
                 self._climb()
 
     def _climb(self) -> None:
@@ -76,25 +77,18 @@ class Search:
         best, score = max(
             ((values, self._visit(values)) for values, _ in self.seen.values()), key=lambda pair: pair[1]
         )
-        ranges = {name: axis for name, axis in self.space.axes.items() if isinstance(axis, Range)}
-        for size, name, sign in itertools.product((1 / 16, 1 / 32, 1 / 64, 1 / 128), ranges, (1, -1)):
-            tried = {**best, name: ranges[name].moved(best[name], sign * size)}
+        for size, name, sign in itertools.product((1 / 16, 1 / 32, 1 / 64, 1 / 128), self._ranges, (1, -1)):
+            tried = {**best, name: self._ranges[name].moved(best[name], sign * size)}
             if (found := self._visit(tried)) > score:
                 best, score = tried, found
 
     def _rounder(self, name: str) -> str:
         """The failing instance with each value at its fewest digits that still fail."""
         values = dict(self.seen[name][0])
-        for key, axis in self.space.axes.items():
-            for digits in (1, 2) if isinstance(axis, Range) else ():
-                assert isinstance(axis, Range)
+        for key, axis in self._ranges.items():
+            for digits in (1, 2):
                 tried = values | {key: float(f"{values[key]:.{digits}g}")}
-                if not axis.low <= tried[key] <= axis.high:
-                    continue
-                known = self.seen.get(named(tried))
-                if (
-                    known[1] if known else self._look(tried, self.settings.lighter(EFFORT))
-                ).verdict == "refuted":
+                if axis.low <= tried[key] <= axis.high and self._glance(tried).verdict is Verdict.REFUTED:
                     values = tried
                     break
         return named(values)
@@ -106,7 +100,7 @@ class Search:
 
     def run(self) -> Result:
         self._explore()
-        candidates = [self._rounder(name) for name in self.simplest[-1:]] + self._suspects()
+        candidates = ([self._rounder(self.simplest)] if self.simplest is not None else []) + self._suspects()
         for i, name in enumerate(list(dict.fromkeys(candidates))[:CONFIRMATIONS], 1):
             values = self.seen[name][0]
             seed = int(np.random.SeedSequence([self.settings.seed, i]).generate_state(1)[0])

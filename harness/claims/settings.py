@@ -13,6 +13,7 @@ from harness.stats.limits import z_for
 
 LOOKS = 8  # a check looks at its paths this many times at most, and each look spends part of alpha
 ALPHA = 1e-3
+LIGHT = 1 / 32  # of the budget, for one instance of a search or one cell of a sweep
 RANGES: dict[str, tuple[Any, float, float]] = {
     "seed": (numbers.Integral, 0, 2**64 - 1),
     "threads": (numbers.Integral, 1, 1024),
@@ -52,10 +53,10 @@ class Settings:
             raise unknown("setting", name, [*RANGES, "engine", "executor", "precise"])
         return dataclasses.replace(base or cls(), **given)
 
-    def lighter(self, effort: float) -> "Settings":
+    def lighter(self) -> "Settings":
         """For one of many instances."""
-        budget = self.budget and max(effort * self.budget, RANGES["budget"][1])
-        return dataclasses.replace(self, budget=budget, effort=effort * self.effort, precise=False)
+        budget = self.budget and max(LIGHT * self.budget, RANGES["budget"][1])
+        return dataclasses.replace(self, budget=budget, effort=LIGHT * self.effort, precise=False)
 
     def shared_by(self, checks: int) -> "Settings":
         return dataclasses.replace(self, alpha=max(self.alpha / checks, RANGES["alpha"][1]))

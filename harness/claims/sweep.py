@@ -9,7 +9,6 @@ from harness.claims.settings import Settings
 from harness.model.errors import InputError
 from harness.model.vary import Space
 
-EFFORT = 1 / 32  # of the budget, for one cell
 MOST_CELLS, AT_ONCE = 10_000, 32
 
 
@@ -19,7 +18,7 @@ def sweep(claim: str | None, space: Space, points: int, settings: Settings, prog
         raise InputError('a sweep needs one loss, and one or two names in [vary], such as p = "0.5..1"')
     if not 2 <= points <= 100 or len(grid := space.grid(points)) > MOST_CELLS:
         raise InputError(f"a sweep has 2 to 100 points on a range, and {MOST_CELLS:,} cells at most")
-    own, cells = settings.shared_by(len(grid)).lighter(EFFORT), []
+    own, cells = settings.shared_by(len(grid)).lighter(), []
     worst: tuple[tuple[bool, float], str, Result] | None = None
     for first in range(0, len(grid), AT_ONCE):
         part = grid[first : first + AT_ONCE]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,6 +28,13 @@ USUAL_COST = 4096  # operations in a step; dearer steps get a smaller budget
 Watch = Mapping[str, Node | Tally]
 
 
+@dataclass
+class Ledger:
+    """The path-steps spent. The trials of one check share it."""
+
+    spent: float = 0
+
+
 class Trial:
     def __init__(
         self,
@@ -43,7 +51,7 @@ class Trial:
         self.expectation = expectation
         self.noisy = system.noise.source is not None
         self.linear = self._linear(expectation and (quantile is None or not self.noisy))
-        self.ledger = [0.0]  # the path-steps spent, which trials of one check share
+        self.ledger = Ledger()
         self._engine: Engine | None = None
         self._share = 1.0
         self._program_at = functools.cache(self._lowered)
@@ -99,10 +107,10 @@ class Trial:
 
     @property
     def spent(self) -> float:
-        return self.ledger[0]
+        return self.ledger.spent
 
     def spend(self, job: Job) -> None:
-        self.ledger[0] += len(job.ids) * (job.stop - job.start) * weight(self.system.growing, job.stop)
+        self.ledger.spent += len(job.ids) * (job.stop - job.start) * weight(self.system.growing, job.stop)
 
     @property
     def first_paths(self) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+AT_ONCE = 1 << 15  # values, so that temporary arrays stay in the cache
 
 
 def z_for(level: float) -> float:
@@ -52,11 +53,13 @@ def share_limits(count: Any, trials: Any, level: float) -> tuple[Array, Array]:
 
 def mean_and_error(values: Array) -> tuple[Array, Array]:
     """Of each row of (checkpoint, path), also where squares would overflow or underflow."""
+    spreads = []
     with np.errstate(all="ignore"):
-        mean = values.mean(1)
-        sizes = [size if 0 < (size := abs(row).max()) < np.inf else 1.0 for row in values]
-        spread = np.array([size * (row / size).std() for row, size in zip(values, sizes, strict=True)])
-    return mean, spread / np.sqrt(max(values.shape[1] - 1, 1))
+        for rows in np.array_split(values, values.size // AT_ONCE + 1):
+            size = abs(rows).max(1)
+            size = np.where((size > 0) & (size < np.inf), size, 1)
+            spreads.append(size * (rows / size[:, None]).std(1))
+        return values.mean(1), np.concatenate(spreads) / np.sqrt(max(values.shape[1] - 1, 1))
 
 
 def safe_lower_limit(mean: Array, error: Array, paths: int, level: float) -> Array:

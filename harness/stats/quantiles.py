@@ -9,14 +9,14 @@ def _ordered(values: Array) -> Array:
     return np.sort(np.where(np.isnan(values), np.inf, values), axis=1)
 
 
-def quantile_limits(values: Array, share: float, level: float) -> tuple[Array, Array]:
-    """Order statistics that are each on the wrong side of the quantile with at most this probability."""
+def quantile_limits(values: Array, share: float, below: float, above: float) -> tuple[Array, Array]:
+    """A lower and an upper order statistic, on the wrong side of the quantile with at most these chances."""
     from scipy.special import bdtr
 
     paths = values.shape[1]
     at_most = bdtr(np.arange(paths + 1), paths, share)  # the chance of so few values under the quantile
     ordered = np.pad(_ordered(values), ((0, 0), (1, 1)), constant_values=((0, 0), (-np.inf, np.inf)))
-    return ordered[:, np.sum(at_most <= level)], ordered[:, np.sum(at_most < 1 - level) + 1]
+    return ordered[:, np.sum(at_most <= below)], ordered[:, np.sum(at_most < 1 - above) + 1]
 
 
 def pseudo_values(values: Array, share: float) -> Array:

@@ -183,10 +183,10 @@ def test_a_claim_reads_back_as_it_is_printed(text):
 
 def test_quantile_limits_and_errors_have_their_stated_level(seed):
     values, true = np.random.default_rng(seed).exponential(size=(4000, 1000)), -np.log(0.1)
-    low, high = quantile_limits(values, 0.9, 0.05)
+    low, high = quantile_limits(values, 0.9, 0.05, 0.05)
     assert 0.025 < np.mean(low > true) < 0.065
     assert 0.025 < np.mean(high < true) < 0.065
     # For the median of 20 values, the usual 96% interval is from the 6th to the 15th.
-    assert np.ravel(quantile_limits(np.arange(1.0, 21)[None], 0.5, 0.025)).tolist() == [6, 15]
+    assert np.ravel(quantile_limits(np.arange(1.0, 21)[None], 0.5, 0.025, 0.025)).tolist() == [6, 15]
     pseudo = pseudo_values(values, 0.9)
     assert pseudo.std(1).mean() / 1000**0.5 == pytest.approx(pseudo.mean(1).std(), rel=0.1)

@@ -13,7 +13,7 @@ import threading
 import time
 
 ALPHA, STEP = 0.5, 0.25
-PATIENCE = 180  # seconds
+PATIENCE = 1800  # seconds
 
 
 def worst_case(steps: int) -> str:

@@ -20,7 +20,8 @@ def progress(label: str) -> Iterator[Callable[[int], None]]:
         nonlocal done, shown
         done, now = done + path_steps, time.monotonic()
         if now - shown > (0.1 if console.is_terminal else PLAIN_INTERVAL):
-            shown, line = now, f"{escape(label)}: {done / 1e6:,.0f} million path-steps in {now - began:.0f} s"
+            amount = f"{done / 1e6:,.0f} million" if done >= 1e7 else f"{done:,}"
+            shown, line = now, f"{escape(label)}: {amount} path-steps in {now - began:.0f} s"
             (status.update if console.is_terminal else console.print)(line)
 
     with console.status(escape(label)) as status:

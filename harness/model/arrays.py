@@ -86,7 +86,10 @@ def evaluate(roots: Sequence[Node], inputs: Mapping[Node, Any]) -> list[Array]:
     }
     paths = max((value.shape[-1] for value in values.values()), default=1)
     nodes = graph.order(roots, known=values)
-    rows = max((node.data for node in nodes if node.op == "every_row"), default=0)
+    own = {node for node, value in values.items() if value.shape[-1] > 1}  # what each path has for itself
+    for node in nodes:
+        own.update([node] if own.intersection(node.args) else [])
+    rows = max((node.args[1].data or 0 for node in own if node.op == "mean_rows"), default=0)
     if rows and paths > (most := max(1, NUMBERS_AT_ONCE // rows // max(n.size for n in nodes if n.varies))):
         whole = {node: np.broadcast_to(value[:, 0].T, (paths, node.size)) for node, value in values.items()}
         parts = [

@@ -4,6 +4,8 @@ Each path holds a key, drawn afresh for each epoch, and finds the row at a posit
 shuffle (Hoang, Morris and Rogaway, 2012). Every number here is exact in float64, so all engines agree.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from harness.model import graph
@@ -30,13 +32,24 @@ def reshuffled(rows: int, size: int) -> tuple[Node, Node]:
     position = _wrapped((first - count) + places, count)
     drawn = apply("floor", abs(graph.leaf("draws", 0, WORDS)) * 2.0**BITS) * 2.0**-BITS
     begun = position <= places if rows % size else first <= 0
-    key = [where(begun, graph.index(drawn, i), graph.index(graph.var(KEY, WORDS), i)) for i in range(WORDS)]
+    new, old = ([graph.index(words, i) for i in range(WORDS)] for words in (drawn, graph.var(KEY, WORDS)))
+
+    def keyed(word: int, part: Callable[[Node], Node]) -> Node:
+        """A part of a round. Where a batch can span two epochs, it is worked out once for each key."""
+        if begun.size > 2:
+            return where(begun, part(new[word]), part(old[word]))
+        return part(where(begun, new[word], old[word]))
+
+    def shuffled(row: Node, a: float, b: float, c: float) -> Node:
+        partner = _wrapped(keyed(0, lambda k: apply("floor", _fraction(a * k) * count)) - row, count)
+        mixed = apply("max", row, partner) * keyed(1, lambda k: _fraction(b * k)) + keyed(2, lambda k: c * k)
+        return where(_fraction(mixed) < 0.5, partner, row)
+
     # A round leaves the distance between two positions as it was with chance 1/2.
     rounds = 4 * -(-(rows.bit_length() + 8) // 4)
-    factors = np.random.default_rng(0).integers(2 ** (BITS - 1), size=(rounds, WORDS)) * 2.0 + 1
-    row = _wrapped(position - apply("floor", key[2] * count), count)
-    for a, b, c in factors:
-        partner = _wrapped(apply("floor", _fraction(a * key[0]) * count) - row, count)
-        coin = _fraction(apply("max", row, partner) * _fraction(b * key[1]) + c * key[2])
-        row = where(coin < 0.5, partner, row)
-    return row, graph.stack([graph.index(word, size - 1) for word in key])
+    row = _wrapped(position - keyed(2, lambda k: apply("floor", k * count)), count)
+    for factors in np.random.default_rng(0).integers(2 ** (BITS - 1), size=(rounds, WORDS)) * 2.0 + 1:
+        row = shuffled(row, *factors)
+    return row, graph.stack(
+        [graph.index(where(begun, *pair), size - 1) for pair in zip(new, old, strict=True)]
+    )

@@ -66,7 +66,8 @@ def _run(stretch: Stretch) -> Outcome:
 
 def numbers(stream: Stream, seed: int, ids: Array, first: int, blocks: int) -> Array:
     """The random numbers of these blocks, as an array (numbers, paths)."""
-    fill, code = _filler(stream.source, native.register(), LANES)
+    register = native.register()
+    fill, code = _filler(stream.source, register, LANES if len(ids) >= LANES else 4 * register)
     lanes = np.ascontiguousarray(padded(ids, code.lanes), np.int64)
     buffer = native.aligned(blocks * stream.per_block, len(lanes), dtype=f"float{stream.dtype[1:]}")
     fill(buffer, lanes, native.aligned(code.scratch), len(lanes), first, blocks, seed)

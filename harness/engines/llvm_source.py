@@ -21,7 +21,7 @@ def kernel_source(kernel: Kernel, register: int) -> Code:
 
     `register` is the number of doubles in a vector register.
     """
-    lanes = max(4 * register, LANES // (1 if kernel.slots <= 12 else 2 if kernel.slots <= 48 else 4))
+    lanes = _lanes(kernel, register)
     pointers = "state ids numbers table stops out fill buffer"
     f = TileFunction("advance", pointers, "paths records seed", register, lanes)
     buffer = Buffer(f, Stream(kernel.source, kernel.draws)) if kernel.source else None
@@ -53,6 +53,12 @@ def kernel_source(kernel: Kernel, register: int) -> Code:
             enter(target)
             _record(f, kernel, k, path)
     return f.code(buffer.size if buffer else 0)
+
+
+def _lanes(kernel: Kernel, register: int) -> int:
+    """Fewer where the state is large. Without noise there is only one path, and its twins."""
+    share = 1 if kernel.slots <= 12 else 2 if kernel.slots <= 48 else 4
+    return max(4 * register, LANES // share) if kernel.source else register
 
 
 def _record(f: TileFunction, kernel: Kernel, k: str, path: str) -> None:

@@ -98,7 +98,7 @@ class TileFunction(Function):
         for one in passes:
             keeps = {node: self._scratch(self._held + row, node.dtype) for node, row in one.keeps.items()}
             self._pairs.clear()
-            self.width = self.register * (4 if self._wide else one.registers)
+            self.width = min(self.lanes, self.register * (4 if self._wide else one.registers))
             if one.size:
                 self._pass(one, keeps)
             else:

@@ -94,8 +94,10 @@ def _cpu_on(executor: Executor, workers: int, patience: int) -> Engine:
     work = patience * 10**9  # operations in one stretch
 
     def piece(job: Job) -> int:
-        most = work // (64 * (job.program.kernel.cost + job.program.kernel.record_cost))
-        return 64 * max(1, min(64, most, -(-len(job.ids) // (64 * workers))))
+        """Whole tiles, in as many pieces for each worker."""
+        kernel, tiles = job.program.kernel, -(-len(job.ids) // 64)
+        most = max(1, min(64, work // (64 * (kernel.cost + kernel.record_cost))))
+        return 64 * -(-tiles // (workers * -(-tiles // (workers * most))))
 
     def span(job: Job, paths: int) -> float:
         return work / (job.program.kernel.cost * max(paths, 64))

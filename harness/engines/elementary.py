@@ -98,10 +98,10 @@ def _log_parts(x: Node) -> tuple[Node, Node, Node]:
 
 def _log(x: Node) -> Node:
     e, f, s = _log_parts(x)
+    if _is_drawn(x):  # with so small an exponent, one float for log(2) is enough
+        return fma(s, fma(s * s, polynomial(s * s, _terms("log")), 2), e * math.log(2))
     rest = fma(s * s, polynomial(s * s, _terms("log")), -f)
     value = fma(e, LN2_HIGH, f + fma(s, rest, e * LN2_LOW))
-    if _is_drawn(x):
-        return value
     return where(x > 0, where(x < math.inf, value, x), where(apply("eq", x, 0), -math.inf, math.nan))
 
 

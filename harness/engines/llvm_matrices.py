@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from harness.engines.llvm_code import Function
 
-BLOCK = 6  # rows of a product at a time: two registers of sums for each, which with their inputs fill 16
+BLOCK = 4  # rows of a product at a time: with two registers of sums for each, no multiplier waits
 
 
 def product(width: int, lanes: int, rows: int, columns: int, across: int, down: int) -> Function:

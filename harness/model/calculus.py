@@ -61,6 +61,8 @@ def gradient(loss: Node, x: Node) -> Node:
 
 
 def _guarded(value: Node, guard: Node | None) -> Node:
+    if guard and guard.op == "eq" and (inner := guard.args[0]).op == "where" and guard is _not(inner.args[0]):
+        return where(inner.args[0], 0, value)
     return value if guard is None else where(guard, value, 0)
 
 

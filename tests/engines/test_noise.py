@@ -122,6 +122,13 @@ def test_steps_coordinates_and_paths_are_uncorrelated(d, seed):
         assert abs(correlations).max() * 100 < stats.norm.isf(LEVEL / 4 / len(correlations))
 
 
+def test_pareto_draws_are_within_a_few_ulp_of_their_formula(seed):
+    """The logarithm of a raw number has a shorter form of its own."""
+    raw = cpu.numbers(Stream("fine", 1), seed, np.arange(20_000), 0, 1)[0]
+    found = draw("pareto(4, 1)", seed, d=1, steps=1)[0, 0]
+    np.testing.assert_allclose(found, np.sign(raw) * abs(raw) ** -0.25, rtol=2e-15)
+
+
 def test_minibatches_take_every_row_equally_often(seed):
     data = np.column_stack([np.arange(7), np.zeros(7)])
     system = System(Experiment(loss="a*x", data=data, step=1, rule={"update": ["x = g"]}))

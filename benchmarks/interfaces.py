@@ -51,7 +51,8 @@ def main() -> None:
             Path(folder, f"{i}.claim.toml").write_text(FILE.replace("0.4/", f"{0.4 + i / 1000}/"))
     random = np.random.default_rng(0)
     for rows in (1000, 10_000):
-        np.savetxt(f"{rows}.csv", random.normal(size=(rows, 9)), delimiter=",")
+        np.savetxt(f"{rows}.csv", table := random.normal(size=(rows, 9)), delimiter=",")
+    np.savetxt("2.csv", np.c_[table[:, :-1], table[:, 0] + 2 * table[:, -1] > 0], delimiter=",")  # classes
     one, few, many = "ten/0.claim.toml", *(sorted(Path(folder).iterdir()) for folder in ("ten", "hundred"))
     check, search = (
         [*RATECHECK, "check"],
@@ -91,7 +92,23 @@ def main() -> None:
     )
     row("`compare` of the same", *([*RATECHECK, "compare", f"{n}.json", f"{n}.json"] for n in (10, 100)))
     row("`run` of 10^5 and 10^6 paths", *([*RATECHECK, "run", one, "--paths", n] for n in (10**5, 10**6)))
-    row("A check over 1,000 and 10,000 rows of 8 features", [*data, "1000.csv"], [*data, "10000.csv"])
+    row("Least squares over 1,000 and 10,000 rows of 8 features", [*data, "1000.csv"], [*data, "10000.csv"])
+    logistic = [*check, "E[gap] = O(n^-0.5)", "--loss", "logistic", "--step", "n^-0.5", "--data", "2.csv"]
+    row(
+        "Logistic regression over 10,000 rows: batches of 1 and 32",
+        logistic,
+        [*logistic, "--noise", "minibatch(32)"],
+    )
+    wide = [
+        *check,
+        "E[grad_sq] = O(n^-0.5)",
+        "--loss",
+        "sum(x^2 + sin(x)^2)",
+        "--step",
+        "0.2/sqrt(n)",
+        "--dimension",
+    ]
+    row("A check in 100 and 1,000 dimensions", [*wide, 100], [*wide, 1000])
     row("A search: refuted, supported", [*check, *search, "c=0.2..1.5"], [*check, *search, "c=0.7..1.5"])
     row(
         "A 20 × 20 sweep: exact, simulated",

@@ -15,7 +15,7 @@ from harness.model.errors import InputError
 NAMES = ("auto", "cpu", "gpu", "torch", "exact")
 # docs/performance.md has the measurements behind these.
 QUICK_TO_COMPILE, LONGEST = 3_500, 100_000  # instructions of a GPU's straight-line code
-TORCH_STEP = 1_750  # what a core does for each of 512 paths while torch launches one step on a GPU
+TORCH_STEP = 3_000  # what a core does for each of 512 paths while torch launches one step on a GPU
 
 
 @functools.cache

@@ -24,9 +24,7 @@ Store = tuple[Node, Node]  # a place, which is a leaf, and its new value
 class Pass:
     size: int  # its coordinates; 0 if it is one matrix product, or fetches one data row
     work: dict[Node, int] = field(default_factory=dict)  # each with the cycle at which it is done
-    keeps: dict[Node, int] = field(
-        default_factory=dict
-    )  # what later passes need, and its first row of scratch
+    keeps: dict[Node, int] = field(default_factory=dict)  # for later passes, from this row of scratch on
     stores: list[Store] = field(default_factory=list)
 
     @property

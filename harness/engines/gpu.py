@@ -24,7 +24,7 @@ try:
 except ImportError:
     raise missing_extra("the gpu engine", "gpu") from None
 
-WARPS = BLOCK // 32
+OPTIONS = {"num_warps": BLOCK // 32, "enable_fp_fusion": True}  # Triton 3.10 stops fusing unless asked
 
 
 def device() -> str:
@@ -45,7 +45,7 @@ def function(source: str) -> Any:
 def _compiled(kernel: Kernel, where: str) -> Any:
     advance = function(kernel_source(kernel, interpreted=where == "cpu"))
     if where == "cuda":
-        advance.warmup(torch.int64, torch.float64, torch.float64, grid=(1,), num_warps=WARPS)
+        advance.warmup(torch.int64, torch.float64, torch.float64, grid=(1,), **OPTIONS)
     return advance
 
 
@@ -108,7 +108,7 @@ class _Launch:
         self._stream = torch.cuda.Stream() if device() == "cuda" else None
         with torch.cuda.stream(self._stream), np.errstate(all="ignore"):
             results = torch.empty(self._ends[-1], dtype=torch.float64, device=device())
-            advance[(len(directory),)](integers.send(), floats.send(), results, num_warps=WARPS)
+            advance[(len(directory),)](integers.send(), floats.send(), results, **OPTIONS)
             self._results = results.to("cpu", non_blocking=True)
 
     def _describe(self, stretch: Stretch, integers: _Buffer, floats: _Buffer) -> dict[str, int]:
@@ -148,6 +148,6 @@ def numbers(stream: Stream, seed: int, ids: Array, first: int, blocks: int) -> A
     buffer = torch.empty((blocks * stream.per_block, len(lanes)), dtype=dtype, device=where)
     with np.errstate(all="ignore"):
         _filler(stream.source, where)[(blocks * len(lanes) // BLOCK,)](
-            buffer, torch.from_numpy(lanes).to(where), torch.from_numpy(job).to(where), num_warps=WARPS
+            buffer, torch.from_numpy(lanes).to(where), torch.from_numpy(job).to(where), **OPTIONS
         )
     return buffer[:, : len(ids)]

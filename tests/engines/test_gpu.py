@@ -72,7 +72,7 @@ def compile_for_sm_90(monkeypatch):
 
     def build(source, signature):
         kernel = triton.compiler.ASTSource(gpu.function(source), signature)
-        return triton.compile(kernel, target=GPUTarget("cuda", 90, 32), options={"num_warps": gpu.WARPS}).asm
+        return triton.compile(kernel, target=GPUTarget("cuda", 90, 32), options=gpu.OPTIONS).asm
 
     return build
 

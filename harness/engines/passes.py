@@ -16,6 +16,7 @@ LONGEST_CHAIN, MOST_OPERATIONS = 56, 100  # of one pass; the first is in cycles
 # Other arithmetic takes 4, and work on bits 1. A division also queues, as one unit does them all.
 CYCLES = {"div": 30, "sqrt": 18, "cell": 12, "copy": 0, "index": 0}
 REDUCTIONS = ("sum", "top")
+CHEAP = ("add", "sub", "mul", "neg", "abs")  # on what is in memory anyway, these cost less than a store
 
 Store = tuple[Node, Node]  # a place, which is a leaf, and its new value
 
@@ -68,9 +69,10 @@ class _Plan:
         return not node.args or whole_row or node in self._shared or node in self._known
 
     def is_work(self, node: Node) -> bool:
-        """Conditions and changes of type are not: each pass that needs one repeats it."""
+        """Conditions, changes of type and cheap first steps are not: each pass that needs one repeats it."""
         free = node.dtype == "bool" or node.op in ("bitcast", "spread")
         free |= node.op == "cast" and node.dtype in ("word", "i64")
+        free |= node.op in CHEAP and all(map(self._is_given, node.args))
         return not free and not self._is_given(node)
 
     def _inputs(self, node: Node) -> set[Node]:

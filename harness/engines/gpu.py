@@ -14,7 +14,8 @@ import numpy as np
 from harness.engines.jobs import Outcome, Stretch, padded
 from harness.engines.lowering import Kernel
 from harness.engines.philox import Stream
-from harness.engines.triton_source import BLOCK, FIELDS, fill_source, kernel_source, period
+from harness.engines.triton_code import BLOCK
+from harness.engines.triton_source import FIELDS, fill_source, kernel_source, period
 from harness.model.errors import missing_extra
 from harness.model.operations import Array
 

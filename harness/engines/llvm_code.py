@@ -157,7 +157,13 @@ class Function(Printer):
         some = self.call(f"vector.reduce.or.v{self.width}i1", "i1", [(self.vector("bool"), condition)])
         self.lines.append(f"br i1 {some}, label %{name}, label %{name}.end, !prof !0")
         self.label(name)
-        mixed = self._select(condition, self.call(f"{function}.v{self.width}f64", kind, [(kind, x)]), usual)
+        each = f"{function}.v{self.width}f64"  # it becomes a call for each lane, so it is printed only once
+        self.declarations |= {
+            f"declare {kind} @llvm.{each}({kind})",
+            f"define internal {kind} @{each}({kind} %x) nounwind "
+            f"{{ %y = call {kind} @llvm.{each}({kind} %x) ret {kind} %y }}",
+        }
+        mixed = self._select(condition, self.let(f"call {kind} @{each}({kind} {x})"), usual)
         self.lines.append(f"br label %{name}.end")
         self.label(f"{name}.end")
         return self.let(f"phi {kind} [{usual}, %{before}], [{mixed}, %{name}]")

@@ -1,6 +1,8 @@
 """The `ratecheck` command."""
 
+import os
 import sys
+from typing import NoReturn
 
 INTERRUPTED = 130
 
@@ -13,4 +15,16 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
         app(prog_name="ratecheck")
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        _leave()
+    except SystemExit as end:
+        if end.code == INTERRUPTED:
+            _leave()
+        raise
+
+
+def _leave() -> NoReturn:
+    """At once: an orderly exit would wait for any thread that is compiling. Results have been saved."""
+    try:
+        sys.stdout.flush()
+    finally:
+        os._exit(INTERRUPTED)

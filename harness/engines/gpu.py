@@ -27,6 +27,9 @@ except ImportError:
 
 OPTIONS = {"num_warps": BLOCK // 32, "enable_fp_fusion": True}  # Triton 3.10 stops fusing unless asked
 
+# Most of compiling runs outside Python, and a thread that only waits for it can be interrupted.
+_compilers = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="ratecheck-compiler")
+
 
 def device() -> str:
     """Triton's interpreter, which its own variable TRITON_INTERPRET=1 turns on, works in host memory."""
@@ -59,9 +62,7 @@ def run(stretches: Sequence[Stretch]) -> list[Outcome]:
     groups: dict[Kernel, list[int]] = defaultdict(list)
     for i, stretch in enumerate(stretches):
         groups[stretch.kernel].append(i)
-    if len(groups) > 1 and device() == "cuda":
-        with ThreadPoolExecutor(os.cpu_count()) as pool:  # most of compiling runs outside Python
-            list(pool.map(_compiled, groups, ["cuda"] * len(groups)))
+    list(_compilers.map(_compiled, groups, [device()] * len(groups)))
     launches = [_Launch([stretches[i] for i in members]) for members in groups.values()]
     found = {
         i: done

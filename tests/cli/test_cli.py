@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -215,6 +216,28 @@ def test_help_imports_no_numerical_library():
     assert "numpy" not in printed.stderr
 
 
+def interrupt(words, once, **options):
+    """Run Python with these words, and press Ctrl-C once this file exists."""
+    with subprocess.Popen(
+        [sys.executable, *words],
+        cwd=once.parent,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    ) as process:
+        try:
+            while not once.exists() and process.poll() is None:
+                time.sleep(0.05)
+            time.sleep(0.5)
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=60)[1].splitlines()[-1:] == ["ratecheck: interrupted"]
+        finally:
+            process.kill()
+    assert process.returncode == 130
+
+
 @pytest.mark.parametrize("engine", ["cpu", "torch", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_an_interrupt_ends_an_endless_run_and_keeps_what_was_finished(tmp_path, engine):
     if engine == "torch":
@@ -223,33 +246,24 @@ def test_an_interrupt_ends_an_endless_run_and_keeps_what_was_finished(tmp_path, 
         (tmp_path / f"{name}.toml").write_text(
             f'claim = "E[gap] <= 9"\nloss = "x^2"\nstep = 0.1\nto = {last}'
         )
-    command = [
-        sys.executable,
-        "-m",
-        "harness",
-        "check",
-        "short.toml",
-        "endless.toml",
-        "--budget",
-        "1e15",
-        "--out",
-        "r.json",
-    ]
-    with subprocess.Popen(
-        [*command, "--engine", engine],
-        cwd=tmp_path,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        while not (tmp_path / "r.json").exists() and process.poll() is None:
-            time.sleep(0.05)
-        time.sleep(0.5)
-        process.send_signal(signal.SIGINT)
-        assert process.communicate()[1].splitlines()[-1:] == ["ratecheck: interrupted"]
-    assert process.returncode == 130
+    command = f"-m harness check short.toml endless.toml --budget 1e15 --out r.json --engine {engine}"
+    interrupt(command.split(), tmp_path / "r.json")
     assert [result["id"] for result in json.loads((tmp_path / "r.json").read_text())["results"]] == ["short"]
+
+
+@pytest.mark.parametrize("engine", ["cpu", "gpu"])
+def test_an_interrupt_does_not_wait_for_the_compiler(tmp_path, engine):
+    if engine == "gpu":
+        pytest.importorskip("triton")
+    code = f"""
+import pathlib, threading
+from harness import cli
+from harness.engines import {engine} as engine
+engine._compiled = lambda *_: pathlib.Path("compiling").touch() or threading.Event().wait()
+cli.main()
+"""
+    words = ["-c", code, *f"run gap --loss x^2 --step 0.1 --engine {engine}".split()]
+    interrupt(words, tmp_path / "compiling", env={**os.environ, "TRITON_INTERPRET": "1"})
 
 
 def test_every_key_has_a_flag_that_replays(tmp_path):

@@ -46,7 +46,7 @@ class Tensors(Library):
         self.device, self.numbers_at_once = device, 1 << (18 if device == "cpu" else 26)
 
     def array(self, values: Any) -> Any:
-        return torch.from_numpy(np.array(values)).to(self.device)
+        return torch.tensor(np.asarray(values), device=self.device)
 
     def gather(self, columns: Any, rows: Any) -> Any:
         return torch.gather(columns, 1, rows.long().reshape(1, -1).expand(len(columns), -1)).unflatten(

@@ -93,6 +93,7 @@ def main() -> None:
     row("`compare` of the same", *([*RATECHECK, "compare", f"{n}.json", f"{n}.json"] for n in (10, 100)))
     row("`run` of 10^5 and 10^6 paths", *([*RATECHECK, "run", one, "--paths", n] for n in (10**5, 10**6)))
     row("Least squares over 1,000 and 10,000 rows of 8 features", [*data, "1000.csv"], [*data, "10000.csv"])
+    row("The larger one, reshuffled in batches of 32", [*data, "10000.csv", "--noise", "reshuffle(32)"])
     logistic = [*check, "E[gap] = O(n^-0.5)", "--loss", "logistic", "--step", "n^-0.5", "--data", "2.csv"]
     row(
         "Logistic regression over 10,000 rows: batches of 1 and 32",

@@ -160,10 +160,10 @@ class Function(Printer):
         each = f"{function}.v{self.width}f64"  # it becomes a call for each lane, so it is printed only once
         self.declarations |= {
             f"declare {kind} @llvm.{each}({kind})",
-            f"define internal {kind} @{each}({kind} %x) nounwind "
+            f"define internal {kind} @rarely.{each}({kind} %x) nounwind "
             f"{{ %y = call {kind} @llvm.{each}({kind} %x) ret {kind} %y }}",
         }
-        mixed = self._select(condition, self.let(f"call {kind} @{each}({kind} {x})"), usual)
+        mixed = self._select(condition, self.let(f"call {kind} @rarely.{each}({kind} {x})"), usual)
         self.lines.append(f"br label %{name}.end")
         self.label(f"{name}.end")
         return self.let(f"phi {kind} [{usual}, %{before}], [{mixed}, %{name}]")

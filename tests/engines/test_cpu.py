@@ -70,7 +70,7 @@ def test_the_step_calls_no_library_function(program):
     calls = {
         line.split("@")[1].split("(")[0]
         for line in kernel_source(program.kernel, 4).text.splitlines()
-        if "call " in line and "@" in line
+        if "call " in line and "@" in line and not line.startswith("define")
     }
     inline = (
         "product",
@@ -82,7 +82,7 @@ def test_the_step_calls_no_library_function(program):
         "llvm.smax",
         "llvm.vector",
     )
-    assert all(name.startswith((*inline, "llvm.sin", "llvm.cos")) for name in calls)
+    assert all(name.startswith((*inline, "rarely.sin", "rarely.cos")) for name in calls)
 
 
 def test_a_step_that_turns_negative_late_is_refused(programs, simulate):

@@ -9,6 +9,7 @@ from harness.claims.horizons import MOST_GAIN, Horizons
 from harness.claims.pilot import Gains, HorizonPilot, Pilot
 from harness.claims.result import count
 from harness.claims.runs import Recursion, Run, Simulation, Work
+from harness.claims.settings import RANGES
 from harness.claims.trial import SHORTEST, Trial
 from harness.model import calculus, graph
 from harness.model.asymptote import Asymptote, settles_at
@@ -153,9 +154,10 @@ class _Gate:
         return max(self.waits.values(), default=0) > self.trial.horizon and n >= self.trial.horizon // 64
 
     def _remedy(self, steps: float) -> str:
-        if self.trial.linear or steps > 1e11:
+        # A look can take 4 times the steps needed, and later ones 16 times the paths. A spare budget is free.
+        if self.trial.linear or (budget := 100 * steps * self.trial.engine.paths) > RANGES["budget"][2]:
             return "that is beyond any run"
-        return f"raise --budget to {8 * steps * self.trial.engine.paths:.0e}"
+        return f"raise --budget to {budget:.0e}"
 
     def hidden_noise(self) -> str | None:
         noise = self.trial.system.noise

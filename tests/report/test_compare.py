@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from harness import Experiment, check
+from harness import Experiment, check, run
 from harness.report import baseline, document
 from harness.report.compare import Gate
 
@@ -41,14 +41,13 @@ def test_changes(gate, measure, keys, change):
     assert bool(found.differences) == bool(keys.keys() - {"engine"})
 
 
-def test_a_weak_comparison_says_so_and_more_paths_mend_it(measure):
-    changes = [
-        Gate([measure(0, step="2/(n + 3)", precise=precise)]).one(
-            "claim", measure(1, step="2/(n + 3)", precise=precise)
-        )
-        for precise in (False, True)
-    ]
-    assert [found.change for found in changes] == ["too weak", "unchanged"]
+@pytest.mark.parametrize(("precise", "change"), [(False, "too weak"), (True, "unchanged")])
+def test_a_weak_comparison_says_so_and_more_paths_mend_it(seed, precise, change):
+    experiment = BASE.updated({"step": "2/(n + 3)"})
+    old, new = (
+        run("gap", experiment, paths=512, seed=10 * seed + i, engine="cpu", precise=precise) for i in (0, 1)
+    )
+    assert Gate([old]).one("claim", new).change == change
 
 
 def test_rounding_alone_is_no_regression_where_it_steers_the_path(seed):

@@ -1,5 +1,6 @@
 """Which built-in rule an optimiser follows: each is fitted to a short trace, rounded, and must then match."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -37,14 +38,18 @@ CONVENTIONS = {
 
 
 def identify(claimed: Claimed, probe: Trace) -> Iterator[Claimed]:
-    """The rules that match the probe under the claimed step; then those that match under a multiple of it."""
-    names = [name for name in dict.fromkeys([*TRIED_FIRST, *RULES]) if name != "ftrl_sgdm"]
-    for scaled in (False, True) if claimed.step or np.array_equal(probe.rate, probe.lr) else (False,):
-        for name in names if len(probe.g) else ():
-            for start in _starts(name, probe.settings)[: 1 if scaled else None]:
-                found = _Fit(claimed, probe, name, start | ({"scale": 1.0} if scaled else {})).best()
-                if found and not Reference(found, probe).departure():
-                    yield found
+    """The rules that match the probe under the claimed step, or else under a multiple of it.
+
+    Adaptive rules come last: with no second moment left, their eps would pass for that multiple.
+    """
+    names = [name for name in dict.fromkeys([*TRIED_FIRST, *RULES]) if name != "ftrl_sgdm" and len(probe.g)]
+    scales = (False, True) if claimed.step or np.array_equal(probe.rate, probe.lr) else (False,)
+    tries = itertools.product(scales, names)
+    for scaled, name in sorted(tries, key=lambda one: "eps" in RULES[one[1]].parameters):
+        for start in _starts(name, probe.settings)[: 1 if scaled else None]:
+            found = _Fit(claimed, probe, name, start | ({"scale": 1.0} if scaled else {})).best()
+            if found and not Reference(found, probe).departure():
+                yield found
 
 
 def _starts(name: str, settings: dict[str, float]) -> list[dict[str, float]]:

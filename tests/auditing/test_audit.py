@@ -42,6 +42,14 @@ def test_reported_bugs_and_their_controls(name, seed):
     assert FOUND.get(name, "") in result.reason
 
 
+@pytest.mark.parametrize("probe", [29, 33, 6553])
+def test_scaled_sgd_is_not_named_as_an_adaptive_rule(probe):
+    """On these probes a fit such as rmsprop(1, 10), whose second moment stays at 0, matches too."""
+    claimed = BUGS["MUTANTS"]["momentum_forgotten"]
+    result = audit(BUGS["momentum_forgotten"], claimed["rule"], claimed["step"], seed=probe, steps=30)
+    assert FOUND["momentum_forgotten"] in result.reason
+
+
 OPTIMISERS = {
     "torch_sgd(0.9, 0.1, weight_decay=0.01)": (
         SGD,

@@ -42,6 +42,8 @@ def look(
         if not finding.more or trial.linear:
             return finding
         larger = next_size(trial, run, More.PATHS if fixed_length else finding.more, share)
+        if not larger and not fixed_length:  # memory can end the paths long before the budget does
+            larger = next_size(trial, run, More.STEPS, share)
         if not larger:
             break
         size = larger

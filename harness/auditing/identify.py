@@ -42,7 +42,9 @@ def identify(claimed: Claimed, probe: Trace) -> Iterator[Claimed]:
 
     Adaptive rules come last: with no second moment left, their eps would pass for that multiple.
     """
-    names = [name for name in dict.fromkeys([*TRIED_FIRST, *RULES]) if name != "ftrl_sgdm" and len(probe.g)]
+    if not len(probe.g):
+        return
+    names = [name for name in dict.fromkeys([*TRIED_FIRST, *RULES]) if name != "ftrl_sgdm"]
     scales = (False, True) if claimed.step or np.array_equal(probe.rate, probe.lr) else (False,)
     tries = itertools.product(scales, names)
     for scaled, name in sorted(tries, key=lambda one: "eps" in RULES[one[1]].parameters):

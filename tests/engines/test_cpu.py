@@ -70,7 +70,7 @@ def test_the_step_calls_no_library_function(program):
     calls = {
         line.split("@")[1].split("(")[0]
         for line in kernel_source(program.kernel, 4).text.splitlines()
-        if "call " in line and "@" in line and not line.startswith("define")
+        if "call " in line and "@" in line
     }
     inline = (
         "product",

@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the fix."""
+
+
+class RunError(RuntimeError):
+    """The input was good, but the run could not finish, as when a cluster is lost. There is no verdict."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

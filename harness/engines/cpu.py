@@ -1,6 +1,8 @@
 """The `cpu` engine's back end: vector code from LLVM."""
 
 import functools
+import os
+import sys
 import threading
 from collections.abc import Sequence
 
@@ -16,6 +18,23 @@ from harness.engines.philox import Stream
 from harness.model.operations import Array
 
 _lock = threading.Lock()  # threads that need the same kernel wait for one compilation
+
+
+def _renew_locks() -> None:
+    """A forked child has the locks, but not the threads that held them."""
+    global _lock
+    _lock = threading.Lock()
+    if sys.version_info < (3, 12):  # where each cached_property has one
+        package = __name__.partition(".")[0]
+        modules = [module for name, module in sys.modules.items() if name.partition(".")[0] == package]
+        for kind in (v for module in modules for v in vars(module).values() if isinstance(v, type)):
+            for member in vars(kind).values():
+                if isinstance(member, functools.cached_property):
+                    vars(member)["lock"] = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 @functools.lru_cache(maxsize=512)

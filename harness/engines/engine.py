@@ -1,5 +1,6 @@
 """Cutting jobs into stretches, and spreading those over threads or a cluster."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.engines.cluster import spread
 from harness.engines.jobs import Job, Outcome, Stretch
 
 MOST_STEPS = 1 << 16  # in one stretch, which bounds the memory for the schedule's table
@@ -80,12 +82,9 @@ class Engine:
         if self.executor is None:
             yield self.run(stretches)
             return
-        futures = [self.executor.submit(self.run, [stretch]) for stretch in stretches][::-1]
-        try:
-            yield (futures.pop().result()[0] for _ in stretches)
-        finally:
-            for future in futures:
-                future.cancel()
+        calls = [functools.partial(self.run, [stretch]) for stretch in stretches]
+        with spread(self.executor, self.name, calls) as results:
+            yield itertools.chain.from_iterable(results)
 
 
 def _cuts(job: Job, span: float) -> Iterator[tuple[int, int]]:

@@ -27,8 +27,15 @@ except ImportError:
 
 OPTIONS = {"num_warps": BLOCK // 32, "enable_fp_fusion": True}  # Triton 3.10 stops fusing unless asked
 
-# Most of compiling runs outside Python, and a thread that only waits for it can be interrupted.
-_compilers = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="ratecheck-compiler")
+
+@functools.cache
+def _compilers() -> ThreadPoolExecutor:
+    """Most of compiling runs outside Python, and a thread that only waits for it can be interrupted."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="ratecheck-compiler")
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has the pool, but not its threads
+    os.register_at_fork(after_in_child=_compilers.cache_clear)
 
 
 def device() -> str:
@@ -62,7 +69,7 @@ def run(stretches: Sequence[Stretch]) -> list[Outcome]:
     groups: dict[Kernel, list[int]] = defaultdict(list)
     for i, stretch in enumerate(stretches):
         groups[stretch.kernel].append(i)
-    list(_compilers.map(_compiled, groups, [device()] * len(groups)))
+    list(_compilers().map(_compiled, groups, [device()] * len(groups)))
     launches = [_Launch([stretches[i] for i in members]) for members in groups.values()]
     found = {
         i: done

@@ -1,7 +1,10 @@
 """From LLVM code to a function that Python can call, on this machine's processor."""
 
+import contextlib
 import ctypes
 import functools
+import os
+import signal
 import threading
 from typing import Any
 
@@ -11,7 +14,32 @@ import numpy as np
 
 from harness.engines.cache import cached
 
+OPTIONS = {"opt": 2, "jit": True}
+
 _lock = threading.Lock()
+_llvm = llvm.ffi.lib._lock  # llvmlite holds its `_lock` through every call into LLVM
+
+
+def _before_fork() -> None:
+    """Wait for the call in progress: LLVM has locks of its own, which a child cannot renew."""
+    try:
+        _llvm._lock.acquire()
+    except KeyboardInterrupt:  # Python drops what a hook raises, so it is sent again after the fork
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+
+def _in_parent() -> None:
+    with contextlib.suppress(RuntimeError):  # not held, after an interrupt
+        _llvm._lock.release()
+
+
+def _in_child() -> None:
+    global _lock
+    _lock, _llvm._lock = threading.Lock(), threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
 
 
 @functools.cache
@@ -29,7 +57,13 @@ def register() -> int:
 
 def _machine() -> Any:
     name, features = processor()
-    return llvm.Target.from_default_triple().create_target_machine(name, features, opt=2, jit=True)
+    return llvm.Target.from_default_triple().create_target_machine(name, features, **OPTIONS)
+
+
+def _key(source: str) -> str:
+    """All that fixes the object code."""
+    compiler = llvmlite.__version__, llvm.llvm_version_info, OPTIONS
+    return f"{compiler} {llvm.get_default_triple()} {processor()} {source}"
 
 
 def _compile(source: str) -> bytes:
@@ -43,7 +77,7 @@ class Function:
 
     def __init__(self, source: str, name: str) -> None:
         with _lock:
-            code = cached(f"{llvmlite.__version__} {processor()} {source}", lambda: _compile(source))
+            code = cached(_key(source), lambda: _compile(source))
             self._owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             self._owner.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._owner.finalize_object()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 import threading
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
@@ -108,6 +109,16 @@ class Node:
 Operand = Node | float
 _nodes: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """A forked child has the lock, but not the thread that held it."""
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _intern(op: str, args: tuple[Node, ...], data: Any, size: int, dtype: str, varies: int) -> Node:

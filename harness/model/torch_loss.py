@@ -1,6 +1,9 @@
 """Losses that no formula describes: a torch function, or a module with a data set."""
 
+import contextlib
 import copy
+import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +23,28 @@ except ImportError:
 
 ROWS_AT_ONCE = 1 << 20  # paths times data rows in one call of the function
 
+_lock = threading.RLock()  # a user's function may swap the parameters of a module that threads share
+
+
+def _renew_lock() -> None:
+    """A forked child has the lock, but not the thread that held it."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+class _Copies(threading.local):
+    """One thread's copy of a module on each device, since `functional_call` swaps parameters in place."""
+
+    def __init__(self) -> None:
+        self.on: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Copies, ()
+
 
 class ModuleLoss:
     """`criterion(module(inputs), targets)` as a function of the module's trainable parameters.
@@ -30,8 +55,8 @@ class ModuleLoss:
 
     def __init__(self, module: Any, criterion: Callable[[Any, Any], Any], dtype: Any = torch.float64) -> None:
         self.criterion, self.dtype = criterion, dtype
-        self._copies = {"cpu": copy.deepcopy(module).to("cpu", dtype).eval()}
-        trained = {name: p for name, p in self._copies["cpu"].named_parameters() if p.requires_grad}
+        self._module, self._copies = copy.deepcopy(module).to("cpu", dtype).eval(), _Copies()
+        trained = {name: p for name, p in self._module.named_parameters() if p.requires_grad}
         self._shapes = {name: p.shape for name, p in trained.items()}
         self.start = torch.nn.utils.parameters_to_vector(trained.values()).detach().double().numpy()
 
@@ -39,13 +64,14 @@ class ModuleLoss:
         return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
 
     def outputs(self, x: Any, inputs: Any) -> Any:
-        if str(x.device) not in self._copies:
-            self._copies[str(x.device)] = copy.deepcopy(self._copies["cpu"]).to(x.device)
+        copies, device = self._copies.on, str(x.device)
+        if device not in copies:
+            copies[device] = copy.deepcopy(self._module).to(device)
         pieces = self._cast(x).split([shape.numel() for shape in self._shapes.values()])
         parameters = {
             name: p.view(shape) for (name, shape), p in zip(self._shapes.items(), pieces, strict=True)
         }
-        return torch.func.functional_call(self._copies[str(x.device)], parameters, (self._cast(inputs),))
+        return torch.func.functional_call(copies[device], parameters, (self._cast(inputs),))
 
     def __call__(self, x: Any, inputs: Any, targets: Any) -> Any:
         return self.criterion(self.outputs(x, inputs), self._cast(targets))
@@ -92,13 +118,14 @@ class Batched:
         width = rows.shape[-1] if rows is not None else len(columns[0]) if columns else 1
         axes = (0, *[None if rows is None else 0] * len(columns))
         count, parts = max(1, ROWS_AT_ONCE // width), []
+        turn = contextlib.nullcontext() if type(self.function) is ModuleLoss else _lock
         for first in range(0, len(points), count):
             x = points[first : first + count].contiguous().detach().requires_grad_(self.differentiate)
             picked = None if rows is None else rows[first : first + count]
             with torch.set_grad_enabled(self.differentiate):
-                values = torch.func.vmap(self.function, axes)(
-                    x, *(column if picked is None else column[picked] for column in columns)
-                ).reshape(len(x), 1)
+                batch = [column if picked is None else column[picked] for column in columns]
+                with turn:
+                    values = torch.func.vmap(self.function, axes)(x, *batch).reshape(len(x), 1)
                 # Paths are independent, so the gradient of their sum holds each one's gradient.
                 parts.append(torch.autograd.grad(values.sum(), x)[0] if self.differentiate else values)
         return (parts[0] if len(parts) == 1 else torch.cat(parts)).T[:, None].double()

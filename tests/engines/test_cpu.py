@@ -1,18 +1,22 @@
 import dataclasses
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
 
 from harness import Experiment, InputError
-from harness.engines import cache, native
+from harness.engines import cache, cpu, native
 from harness.engines.choice import simulator
 from harness.engines.jobs import Job, Outcome
 from harness.engines.llvm_source import kernel_source
-from harness.engines.lowering import lower
+from harness.engines.lowering import Kernel, lower
+from harness.model import graph
 from harness.model.system import System
 
 
@@ -55,8 +59,6 @@ def test_instances_of_a_family_share_a_kernel(programs):
 
 @pytest.mark.parametrize("register", [2, 4, 8])
 def test_every_register_width_gives_the_same_paths(programs, simulate, monkeypatch, register):
-    from harness.engines import cpu
-
     for program in map(programs, ("sgd", "least squares", "matrix")):
         usual = simulate(program)
         with monkeypatch.context() as patch:
@@ -90,15 +92,88 @@ def test_a_step_that_turns_negative_late_is_refused(programs, simulate):
         simulate(programs("sgd", step="0.1 - n/1e6"), paths=1, checkpoints=(200_000,))
 
 
-def test_a_forked_child_can_run(programs, simulate):
-    program = programs("sgd")
-    expected = simulate(program).state
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: os._exit(int(np.any(simulate(program).state != expected))), daemon=True
-    )
+def holds_in_a_forked_child(condition):
+    child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(int(not condition())))
     child.start()
     child.join(30)
-    assert child.exitcode == 0
+    child.kill()
+    return child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    "lock",
+    [
+        lambda: cpu._lock,
+        lambda: native._lock,
+        lambda: graph._lock,
+        lambda: native.llvm.ffi.lib._lock,
+        lambda: getattr(Kernel.cost, "lock", threading.Lock()),
+    ],
+    ids=["cpu", "native", "graph", "llvmlite", "cached_property"],
+)
+def test_a_child_forked_while_a_thread_holds_a_lock_can_compile(programs, simulate, lock):
+    expected, held = simulate(programs("sgd")).state, threading.Event()
+
+    def hold():
+        with lock():
+            held.set()
+            time.sleep(0.3)
+
+    def runs():
+        cpu._compiled.cache_clear()
+        return np.array_equal(simulate(programs("sgd")).state, expected)
+
+    threading.Thread(target=hold).start()
+    held.wait()
+    assert holds_in_a_forked_child(runs)
+    assert runs()
+
+
+def test_a_forked_child_has_compilers_for_the_gpu():
+    pytest.importorskip("triton")
+    from harness.engines import gpu
+
+    list(gpu._compilers().map(time.sleep, [0.05] * os.cpu_count()))
+    assert holds_in_a_forked_child(lambda: gpu._compilers().submit(abs, -2).result() == 2)
+
+
+def test_an_interrupt_ends_the_wait_of_a_fork_for_the_compiler():
+    code = f"""
+import os, signal, threading, time
+from {native.__name__} import llvm
+signal.signal(signal.SIGINT, signal.default_int_handler)
+held = threading.Event()
+hold = lambda: (llvm.ffi.lib._lock.__enter__(), held.set(), time.sleep(60))
+threading.Thread(target=hold, daemon=True).start()
+held.wait()
+threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+os.fork() or os._exit(0)
+time.sleep(60)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=50)
+    assert done.returncode == -signal.SIGINT
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (native.llvm, "get_default_triple", lambda: "x86_64-unknown-linux-other"),
+        (native.llvm, "llvm_version_info", (1, 0, 0)),
+        (native.llvmlite, "__version__", "0.1"),
+        (native, "processor", lambda: ("", "")),
+        (native, "OPTIONS", {"opt": 0, "jit": True}),
+    ],
+    ids=["triple", "llvm", "llvmlite", "processor", "options"],
+)
+def test_another_target_or_compiler_has_its_own_entry(tmp_path, monkeypatch, owner, name, value):
+    def entries():
+        native.Function("define void @nothing() { ret void }", "nothing")
+        return len(list(tmp_path.iterdir()))
+
+    monkeypatch.setenv("RATECHECK_CACHE", str(tmp_path))
+    assert (entries(), entries()) == (1, 1)
+    monkeypatch.setattr(owner, name, value)
+    assert entries() == 2
 
 
 def test_a_damaged_or_unwritable_cache_changes_nothing(tmp_path, monkeypatch):

@@ -1,4 +1,7 @@
 import dataclasses
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -55,6 +58,41 @@ def test_a_module_with_data_follows_its_formula(torch):
         found.curve.mean, run("grad_sq", formula, paths=64, steps=30, engine="cpu").curve.mean
     )
     assert torch.equal(module.weight, before)
+
+
+@pytest.mark.parametrize("kind", ["module", "function"])
+def test_threads_that_share_a_module_give_the_serial_result(kind, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(choice, "has_gpu", lambda: False)
+    whole = choice._whole
+    monkeypatch.setattr(choice, "_whole", lambda *args: dataclasses.replace(whole(*args), piece=lambda _: 4))
+    module = torch.nn.Linear(3, 1, bias=False).double()
+    module.register_forward_pre_hook(lambda *_: time.sleep(0.002))  # lets the other thread in
+    rows = torch.tensor(np.random.default_rng(0).normal(size=(20, 4)))
+
+    def function(x, a, b):
+        return ((torch.func.functional_call(module, {"weight": x[None]}, (a,)) - b) ** 2).mean()
+
+    experiment = Experiment(
+        loss=harness.ModuleLoss(module, torch.nn.MSELoss()) if kind == "module" else function,
+        data=(rows[:, :3], rows[:, 3:]),
+        start=[1, 2, 3],
+        step=0.05,
+        noise="minibatch(4)",
+    )
+    with ThreadPoolExecutor(2) as pool:
+        threaded = run("loss", experiment, paths=16, steps=20, executor=pool)
+    assert threaded == run("loss", experiment, paths=16, steps=20)
+
+
+def test_a_module_with_buffers_can_be_pickled_after_use(torch):
+    network = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3), torch.nn.Linear(3, 1))
+    loss, inputs = harness.ModuleLoss(network, torch.nn.MSELoss()), torch.randn(5, 2)
+    expected = network.eval()(inputs).square().mean().item()
+    for _ in range(2):
+        experiment = Experiment(loss=loss, data=(inputs, torch.zeros(5, 1)), step=0.1)
+        assert run("loss", experiment, paths=8, steps=2).curve.mean[0] == pytest.approx(expected, rel=1e-4)
+        loss = pickle.loads(pickle.dumps(loss))
 
 
 def test_a_classifier_trains_on_any_data_set(torch):

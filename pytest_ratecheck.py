@@ -138,12 +138,14 @@ class _Recording:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if _SUITE in self.config.stash and _suite(self.config).recorder.results:
-            from harness.model.errors import InputError
+            from harness.model.errors import InputError, RunError
 
             try:
                 self.lines = _suite(self.config).finish()
             except (InputError, OSError) as error:
                 self.lines, session.exitstatus = [f"ratecheck: {error}"], pytest.ExitCode.USAGE_ERROR
+            except RunError as error:
+                self.lines, session.exitstatus = [f"ratecheck: {error}"], pytest.ExitCode.INTERNAL_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self.lines:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from harness.claims.result import Curve, Result, Verdict
     from harness.claims.theorem import Case, Counterexample, ForAll, Theorem, Tight
     from harness.model import assumptions, families
-    from harness.model.errors import InputError
+    from harness.model.errors import InputError, RunError
     from harness.model.experiment import Experiment
     from harness.model.rules import Rule
     from harness.model.torch_loss import ModuleLoss as ModuleLoss
@@ -26,7 +26,7 @@ _MODULES = {
     "claims.result": ("Curve", "Result", "Verdict"),
     "claims.paths": ("Paths",),
     "claims.theorem": ("Case", "Counterexample", "ForAll", "Theorem", "Tight"),
-    "model.errors": ("InputError",),
+    "model.errors": ("InputError", "RunError"),
     "model.experiment": ("Experiment",),
     "model.rules": ("Rule",),
     "model.torch_loss": ("ModuleLoss",),
@@ -41,6 +41,7 @@ __all__ = [
     "Paths",
     "Result",
     "Rule",
+    "RunError",
     "Theorem",
     "Tight",
     "Verdict",

@@ -48,7 +48,10 @@ class Suite:
         if self.options.rate_update and not self.baseline:
             raise InputError("--rate-update needs --rate-baseline FILE")
         if self.report:
-            require_writable(self.report / "results.json")
+            from harness.report.page import PAGE
+
+            require_writable(self.report / "results.json", document.RESULTS)
+            require_writable(self.report / "index.html", PAGE)
         if (
             self.baseline
             and self.report
@@ -58,7 +61,7 @@ class Suite:
         if self.baseline and self.baseline.exists():
             self.gate = Gate(document.load(self.baseline).results)
         elif self.options.rate_update:
-            require_writable(self.baseline)
+            require_writable(self.baseline, document.RESULTS)
             self.gate = Gate([])
         elif self.baseline:
             raise InputError(f"there is no baseline {self.baseline}; make it with --rate-update")
@@ -93,8 +96,9 @@ class Suite:
     def judge_file(self, item: pytest.Item) -> None:
         def run(settings: Settings) -> Result:
             file = ClaimFile.read(Path(os.path.relpath(item.path)))
-            request = _asserting(file.claim, file.experiment, file.over(settings))
-            request.words = ["check", os.path.relpath(item.path)]
+            flagged = [] if self.options.rate_budget is None else ["budget"]
+            request = _asserting(file.claim, file.experiment, file.over(settings, but=flagged))
+            request.replay_from(file, {})
             return request.run()
 
         self.judge(item, _place(item).removesuffix(".claim.toml"), run)
@@ -109,10 +113,10 @@ class Suite:
         if gate:
             lines += ["", terminal.changes(gate.all(whole.results))]
         if self.report:
-            from harness.report.page import page
+            from harness.report.page import PAGE, page
 
-            save(recorder.text(), self.report / "results.json")
-            save(page(whole, gate), self.report / "index.html")
+            save(recorder.text(), self.report / "results.json", document.RESULTS)
+            save(page(whole, gate), self.report / "index.html", PAGE)
             lines.append(f"report: {self.report / 'index.html'}")
         if gate and self.options.rate_update:
             baseline.update(self.baseline, gate, whole.results, whole.environment)

@@ -67,6 +67,13 @@ def test_false_undecided_and_bad_claims_fail_and_an_interrupt_keeps_them(pyteste
     assert [result["verdict"] for result in saved] == ["refuted", "inconclusive"]
 
 
+def test_the_report_does_not_replace_a_page_of_the_project(pytester):
+    project(pytester)
+    page = pytester.makefile(".html", index="<h1>Home</h1>")
+    pytester.runpytest_subprocess("--rate-report", ".").stderr.fnmatch_lines(["*is not a ratecheck report*"])
+    assert page.read_text() == "<h1>Home</h1>"
+
+
 def test_a_baseline_outside_the_project_still_gates(pytester, tmp_path):
     baseline = ["--rate-baseline", str(tmp_path / "base.json")]
     project(pytester)

@@ -17,11 +17,12 @@ from harness.auditing.subject import Factory, described, isolated, load_factory
 from harness.auditing.trace import Trace, record
 from harness.claims.result import Result, Situation, Verdict
 from harness.claims.settings import Settings
-from harness.model import formula
+from harness.model import spelling
 from harness.model.errors import InputError
 from harness.model.experiment import Experiment
 from harness.model.rules import Rule
 
+NO_EFFECT = ("engine", "budget")  # settings that an audit chooses itself
 MISCOUNTS = {
     "one step late": (1, -1),
     "one step early": (1, 1),
@@ -38,7 +39,7 @@ def audit(
     a `Rule` or its table; with none it is identified. The step is a formula in `lr` and `n`; with none it is
     the rate that each group holds. With fewer `steps` than the default, no run is longer.
     """
-    return audited(factory, Settings.of(settings), rule, step, steps)
+    return audited(factory, Settings.of(settings, but=NO_EFFECT), rule, step, steps)
 
 
 def audited(
@@ -47,7 +48,7 @@ def audited(
     if not isinstance(steps, int) or not 20 <= steps <= 100_000:
         raise InputError("steps must be a whole number from 20 to 100,000")
     if isinstance(rule, Experiment):
-        keys, step = rule, step or (rule.step if rule.mentions("lr") else None)
+        keys, step = rule, rule.step if step is None and rule.mentions("lr") else step
     else:
         keys = Experiment(rule=rule) if isinstance(rule, Rule | Mapping) else Experiment(method=rule)
     # Whatever the optimiser prints must not get into the JSON on standard output.
@@ -65,7 +66,7 @@ class _Audit:
         self.scenarios = [
             dataclasses.replace(s, steps=steps if s.steps == LONG else min(s.steps, steps)) for s in SCENARIOS
         ]
-        self.given = bool(claimed.keys.method or claimed.keys.rule)
+        self.given = claimed.keys.method is not None or claimed.keys.rule is not None
         if self.given and np.any(~(Reference(claimed, self.probe).steps >= 0)):
             raise InputError(f'step "{claimed.step}" must be 0 or more for every n from 1')
         if self.probe.raised and not any(len(record(self.factory, s, 0).g) for s in self.scenarios):
@@ -177,7 +178,7 @@ class _Audit:
         departures = [situation for situation in [*situations, rate] if situation.verdict is Verdict.REFUTED]
         keys = {"step": "the rate in each group"}
         if claimed := self.claimed:
-            keys = {**claimed.keys.keys(), "step": formula.tidy(str(claimed.step or keys["step"]))}
+            keys = {**claimed.keys.keys(), "step": spelling.tidy(str(claimed.step or keys["step"]))}
             keys = {key: value for key, value in keys.items() if key in ("method", "rule", "let", "step")}
             name = claimed.name if self.given else f"{claimed.name}, identified by a fit"
             agreed = len(situations) + (rate.verdict is Verdict.SUPPORTED)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ class ClaimFile:
     claim: Any
     experiment: Experiment
     settings: Mapping[str, Any]  # the keys that say how hard to look
+    path: Path | None = None
 
     @classmethod
     def read(cls, path: Path) -> "ClaimFile":
@@ -38,15 +39,13 @@ class ClaimFile:
                 table["data"] = os.path.normpath(path.parent / table["data"].replace("\\", "/"))
         claim, settings = keys.pop("claim", None), {name: keys.pop(name) for name in SETTINGS if name in keys}
         try:
-            return cls(claim, Experiment.from_keys(keys), settings)
+            return cls(claim, Experiment.from_keys(keys), settings, path)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
-    def over(self, settings: Settings, but: Mapping[str, Any] | None = None) -> Settings:
+    def over(self, settings: Settings, but: Container[str] = ()) -> Settings:
         """The settings with the file's own, but for those that a flag has set."""
-        return dataclasses.replace(
-            settings, **{k: v for k, v in self.settings.items() if k not in (but or {})}
-        )
+        return dataclasses.replace(settings, **{k: v for k, v in self.settings.items() if k not in but})
 
 
 def name_of(path: Path) -> str:

@@ -12,7 +12,7 @@ from harness.claims.language import Claim, read_claim, read_measured
 from harness.claims.measure import Measure, Suggest
 from harness.claims.precision import sharpened
 from harness.claims.relation import Relation
-from harness.claims.result import Result
+from harness.claims.result import DataTaken, Result
 from harness.claims.runs import T, Work
 from harness.claims.same import Same
 from harness.claims.sensitivity import with_rounding_errors
@@ -22,9 +22,9 @@ from harness.claims.trial import Trial
 from harness.claims.versus import Versus
 from harness.engines.engine import Engine
 from harness.engines.jobs import Job, Outcome
-from harness.model import formula
+from harness.model import spelling
 from harness.model.errors import InputError
-from harness.model.experiment import Experiment
+from harness.model.experiment import NO_FORMULAS, Experiment
 from harness.model.system import System
 
 Progress = Callable[[int], None]  # told of path-steps as they are done
@@ -42,7 +42,7 @@ class Check:
         self.trials: list[Trial] = []
         measured = read_measured(text)
         claim = None if text is None or measured else read_claim(text)
-        self.text = formula.tidy(text or "")
+        self.text = spelling.tidy(text or "")
         if isinstance(claim, Relation):
             if size:
                 raise InputError("a relation has no metric to measure; use check")
@@ -62,7 +62,7 @@ class Check:
             settings = dataclasses.replace(settings, simulate=settings.simulate or bool(size))
         elif isinstance(claim, Versus | Same) != bool(experiment.versus):
             raise InputError('[versus] goes with a claim such as "E[gap] < versus", and each needs the other')
-        elif experiment.versus:
+        if experiment.versus and not isinstance(claim, Suggest):
             systems = _both(systems[0])
         if not claim.expectation and (
             systems[0].horizon or (experiment.at is not None and claim.kind != "same")
@@ -106,11 +106,15 @@ class Check:
             keys, details = system.experiment.keys(), {"label": result.label or self.trials[0].label}
             if system.known_minimizer is not None and not (system.horizon and "minimizer" in keys):
                 keys["minimizer"] = system.known_minimizer.tolist()
+            taken = [_data_taken(trial.system) for trial in self.trials if trial.system.loss.rows]
+            details["data"] = taken[:1] if taken[1:] == taken[:1] else taken
             if system.horizon:
                 reason = re.sub(r"\bn(?=\^| = )", "T", result.reason)
                 suggestion = result.suggestion and re.sub(r"\bn\b", "T", result.suggestion)
                 details |= {"variable": "T", "reason": reason, "suggestion": suggestion}
-        keys |= {key: formula.tidy(v) for key, v in keys.items() if isinstance(v, str) and key != "data"}
+        keys |= {
+            key: spelling.tidy(v) for key, v in keys.items() if isinstance(v, str) and key not in NO_FORMULAS
+        }
         details |= {
             "kind": self.claim.kind,
             "claim": self.text,
@@ -118,6 +122,12 @@ class Check:
             "seed": int(self.settings.seed),
         }
         return dataclasses.replace(result, **details)
+
+
+def _data_taken(system: System) -> DataTaken:
+    if not (data := system.data):
+        return DataTaken(system.loss.rows)
+    return DataTaken(len(data.rows), list(data.features), data.target, list(data.classes or ()))
 
 
 def _usual_metric(system: System) -> str:

@@ -10,7 +10,7 @@ from harness.claims.recurrence import Recurrence
 from harness.claims.relation import Relation
 from harness.claims.same import Same
 from harness.claims.versus import Versus
-from harness.model import formula
+from harness.model import formula, spelling
 from harness.model.errors import InputError
 
 Claim = Rate | Bound | AlmostSure | Recurrence | Hitting | Versus | Same | Relation
@@ -21,6 +21,14 @@ FORMS = (
 ORDERS = {"O": "O", "omega": "Omega", "Omega": "Omega", "theta": "Theta", "Theta": "Theta"}
 _STATISTIC, _ORDER = r"([EQ] ?(?:\[[^\]]+\]|\(.+?\)))", rf"=? ?= ?({'|'.join(ORDERS)}) ?(\(.+\))"
 LEAST_SHARE = 0.001
+# Notations that are not read, each with what to write.
+UNREAD = {
+    r"O ?~|~ ?O\b|Õ|O\u0303|[Tt]ilde": "log factors cannot be left unsaid; write them out: O(log(n)^2/n)",
+    r"\\[A-Za-z(\[]|\$": 'LaTeX is not read; write a claim like "E[gap] = O(1/sqrt(n))"',
+    r"\bo ?\(": 'little o is not judged; state a rate such as O(1/n^1.1), or "n*gap -> 0 a.s."',
+    r"[<>]=? ?(O|Omega|Theta) ?\(": 'write a rate with an equals sign, as in "E[gap] = O(1/n)"',
+    r"^[EQ] ?\[[^\]]*\] ?-> ?0": 'say how fast, as in "E[gap] = O(n^-0.1)"; for paths, "gap -> 0 a.s."',
+}
 
 
 def read_claim(text: object) -> Claim:
@@ -29,7 +37,10 @@ def read_claim(text: object) -> Claim:
     with formula.reading("claim", text):
         if len(text) > 2000:
             raise InputError("a claim may have 2,000 characters at most")
-        text = formula.tidy(text)
+        text = spelling.tidy(text)
+        for pattern, advice in UNREAD.items():
+            if re.search(pattern, text):
+                raise InputError(advice)
         if found := re.fullmatch(rf"{_STATISTIC} ?{_ORDER}", text):
             metric, quantile = _statistic(found[1])
             return Rate(metric, ORDERS[found[2]], _inside(found[3]), quantile)
@@ -57,6 +68,10 @@ def read_claim(text: object) -> Claim:
             for found in re.finditer(r"<=|==|>=", text):
                 left, right = text[: found.start()].strip(), text[found.end() :].strip()
                 if left.count("(") == left.count(")"):
+                    if re.search(r"\b(gap|grad_sq|grad_norm|dist_sq|loss|x\d*)\b", left):
+                        raise InputError(
+                            f"say what is meant: E[{left}], or a quantile such as Q[{left}, 0.99]"
+                        )
                     return (
                         Relation(right, "<=", left) if found[0] == ">=" else Relation(left, found[0], right)
                     )
@@ -67,7 +82,7 @@ def read_measured(text: object) -> tuple[str, float | None] | None:
     """The metric and its quantile, if the text is only those, as "gap" and "Q[gap, 0.9]" are."""
     if not isinstance(text, str) or len(text) > 2000:
         return None
-    text = outside = formula.tidy(text)
+    text = outside = spelling.tidy(text)
     for _ in range(formula.MAX_NESTING):
         outside = re.sub(r"[\[(][^\[\]()]*[\])]", "", outside)
     if re.search(r"[=<>]", outside):

@@ -27,7 +27,13 @@ class Measure:
         if not (1 <= self.paths <= 2**31 and 1 <= self.steps <= 2**40):
             raise InputError("paths must be from 1 to 2^31, and steps from 1 to 2^40")
 
-    def judge(self, trial: Trial) -> Work[Result]:
+    def judge(self, trial: Trial, rival: Trial | None = None) -> Work[Result]:
+        result = yield from self._measured(trial)
+        if rival is None:
+            return result
+        return dataclasses.replace(result, others={"versus": (yield from self._measured(rival)).curve})
+
+    def _measured(self, trial: Trial) -> Work[Result]:
         paths, steps = self.paths, self.steps
         run = trial.run({}, grid(steps, 2 if trial.system.horizon else 8, 16))
         if run.sampled and paths > (most := 16 * run.most_paths(steps)):

@@ -15,9 +15,11 @@ from harness.engines.lowering import lower
 from harness.model.arrays import evaluate
 from harness.model.errors import InputError
 from harness.model.experiment import Experiment, numbers
-from harness.model.files import save
+from harness.model.files import FileKind, save
 from harness.model.operations import Array
 from harness.model.system import System
+
+SAVED = FileKind("a file of saved paths", rb"PK.{0,64}state\.npy")
 
 
 class Paths:
@@ -58,7 +60,7 @@ class Paths:
     def save(self, path: Path, notes: Array) -> None:
         """With an array of the caller's own. The file is replaced in one move."""
         np.savez(content := io.BytesIO(), state=self._state, n=self.n, notes=notes)
-        save(content.getvalue(), path)
+        save(content.getvalue(), path, SAVED)
 
     def resume(self, path: Path) -> Array:
         """Go on from a saved file, and return its notes."""

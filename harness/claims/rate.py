@@ -51,7 +51,7 @@ class Rate:
             if upper.verdict is Verdict.REFUTED:
                 return upper
             lower = yield from dataclasses.replace(self, order="Omega").judge(trial, share=share)
-            return upper if lower.verdict is Verdict.SUPPORTED else lower
+            return dataclasses.replace(upper if lower.verdict is Verdict.SUPPORTED else lower, order="Theta")
         judge = _Judge(self, trial)
         if not trial.system.inner:
             return (yield from judge.judge(run, share))
@@ -269,5 +269,6 @@ class _Judge:
             predicted,
             n_range=(windows.since, windows.until),
             exponent=seen,
+            order=self.claim.order,
             predicted_exponent=None if self.form.geometric else self.form.power,
         )

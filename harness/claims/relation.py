@@ -1,6 +1,5 @@
 """A relation between two formulas in n, as a proof's lemma states one. No optimiser is run."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,10 +36,6 @@ class Relation:
         n = span.near(np.arange(span.first, last + 1) if span.at is None else grid(last, 16, 4096))
         n = n[span.includes(n) & (n <= last)]
         with formula.reading("claim", f"{self.left} {self.sign} {self.right}"):
-            if re.search(r"\b(gap|grad_sq|grad_norm|dist_sq|loss|x\d*)\b", self.left):
-                raise InputError(
-                    f"say what is meant: E[{self.left}], or a quantile such as Q[{self.left}, 0.99]"
-                )
             sides = [formula.read(text, scope) for text in (self.left, self.right)]
             if any(side.size > 1 for side in sides):
                 raise InputError("each side must be one number")

@@ -8,6 +8,8 @@ from typing import Any
 import tomli_w
 
 from harness.claims.settings import Settings
+from harness.claims.unused import pruned
+from harness.model.experiment import Experiment
 
 LONGEST = 4000  # characters of a command
 DEFAULTS = {"iterate": "last"}
@@ -16,7 +18,13 @@ DEFAULTS = {"iterate": "last"}
 def _word(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key} = {_quoted(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value, separators=(",", ":")) if isinstance(value, list) else str(value)
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return (
+        json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+        if isinstance(value, list)
+        else str(value)
+    )
 
 
 def _quoted(value: Any) -> str:
@@ -29,14 +37,20 @@ def flags(keys: Mapping[str, Any]) -> list[str]:
         flag = f"--{key.replace('_', '-')}"
         if isinstance(value, Mapping) and key != "rule":
             words += [word for name, item in value.items() for word in (flag, f"{name}={_word(item)}")]
-        elif value != DEFAULTS.get(key):
+        elif value is not None:
             words += [flag, _word(value)]
     return words
 
 
-def command(words: Sequence[str], settings: Settings, engine: str | None) -> str | None:
+def without_defaults(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value != DEFAULTS.get(key)}
+
+
+def command(
+    words: Sequence[str], settings: Settings, engine: str | None, defaults: Settings | None = None
+) -> str | None:
     """With the seed, the engine, and the settings that are not the defaults. None if flags cannot say it."""
-    defaults = Settings()
+    defaults = defaults or Settings()
     changed = {
         name: getattr(settings, name)
         for name in ("alpha", "margin", "budget")
@@ -47,10 +61,12 @@ def command(words: Sequence[str], settings: Settings, engine: str | None) -> str
     return None if "<Python " in line or len(line) > LONGEST else line
 
 
-def claim_file(claim: str, experiment: Mapping[str, Any]) -> str | None:
+def claim_file(claim: str, keys: Mapping[str, Any], settings: Settings | None = None) -> str | None:
     """With each list on one line. None if the experiment has a part in Python."""
-    keys = {"claim": claim, **experiment}
     if "<Python " in str(keys):
         return None
-    text = tomli_w.dumps({key: value for key, value in keys.items() if value != DEFAULTS.get(key)}, indent=0)
+    strictness = {name: getattr(settings or Settings(), name) for name in ("margin", "budget")}
+    strictness = {name: value for name, value in strictness.items() if value != getattr(Settings(), name)}
+    used = pruned(claim, Experiment.from_keys(keys)).keys()
+    text = tomli_w.dumps({"claim": claim, **strictness, **without_defaults(used)}, indent=0)
     return text.replace("[\n", "[").replace(",\n]", "]").replace(",\n", ", ")

@@ -2,19 +2,22 @@
 
 import dataclasses
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harness.claims import replay
+from harness.claims.claim_files import ClaimFile
 from harness.claims.decide import Check, Progress, Size, decide_all
+from harness.claims.orders import refuse_orders_in_parameters
 from harness.claims.result import Result
 from harness.claims.settings import Settings
-from harness.model import formula
+from harness.claims.unused import refuse_unused
+from harness.model import spelling
 from harness.model.asymptote import Asymptote
 from harness.model.errors import InputError
 from harness.model.experiment import Experiment
 from harness.model.system import System
-from harness.model.vary import Space
+from harness.model.vary import Range, Space
 
 
 class Request:
@@ -31,28 +34,41 @@ class Request:
             raise InputError('the second argument must be an Experiment(loss="...", step="...")')
         self.claim, self.settings, self.points, self.space = claim, settings, points, Space(claim, experiment)
         verb = "run" if size else "sweep" if points is not None else "check"
-        self.extra = replay.flags({"paths": size and size[0], "steps": size and size[1], "points": points})
-        self.words: Sequence[str] = [
-            verb,
-            *[formula.tidy(str(claim))] * bool(claim),
-            *replay.flags(experiment.keys()),
-        ]
-        if not self.space:
+        ranges = any(isinstance(axis, Range) for axis in self.space.axes.values())
+        self.extra = replay.flags(
+            {"paths": size and size[0], "steps": size and size[1], "points": points if ranges else None}
+        )
+        text = spelling.tidy(str(claim))
+        said = [] if claim is None else ["--claim", text] if text.startswith("-") else [text]
+        self.words: Sequence[str] = [verb, *said, *replay.flags(replay.without_defaults(experiment.keys()))]
+        self._replay_defaults = Settings()
+        if self.space:
+            self._begin_with_an_instance(size)
+        else:
             self.first = Check(claim, experiment, settings, size)
-            return
+        refuse_unused(claim, experiment, measuring=size is not None)
+        if self.first.trials:
+            refuse_orders_in_parameters(self.first.claim, self.first.trials[0].system, experiment.vary)
+
+    def _begin_with_an_instance(self, size: Size | None) -> None:
         from harness.claims import drawing, search
 
+        claim, settings = self.claim, self.settings
         values: Any = self.space.grid(2)[0]
         if self.space.family:
             values["loss"] = drawing.examples([drawing.instances(self.space)], settings.seed, 1)[0]["loss"]
         self.first = search.check_of(claim, self.space, values, settings)
-        if (size or self.first.claim.kind == "measure") and points is None:
+        if (size or self.first.claim.kind == "measure") and self.points is None:
             if self.space.axes:
                 raise InputError("[vary] needs a claim to check; give each name a value with --let, or sweep")
-            self.first, self.space = (
-                Check(claim, self.space.instance(values), settings, size),
-                Space(None, Experiment()),
-            )
+            self.first = Check(claim, self.space.instance(values), settings, size)
+            self.space = Space(None, Experiment())
+
+    def replay_from(self, file: ClaimFile, flags: Mapping[str, Any]) -> None:
+        """Let the replay name this file, with these keys as flags over it."""
+        path = f"./{file.path}" if str(file.path).startswith("-") else str(file.path)
+        self.words = [self.words[0], path, *replay.flags(flags)]
+        self._replay_defaults = file.over(Settings())
 
     @property
     def system(self) -> System | None:
@@ -72,7 +88,7 @@ class Request:
             result = decide_all([self.first], progress)[0]
         # "auto" is more than a choice of engine: only it uses a control variate.
         engine = result.engine if self.words[0] == "run" else self.settings.engine
-        line = replay.command([*self.words, *self.extra], self.settings, engine)
+        line = replay.command([*self.words, *self.extra], self.settings, engine, self._replay_defaults)
         return dataclasses.replace(result, replay=line, theory=_sums(self.system))
 
 
@@ -109,9 +125,11 @@ def run(
     """Measure the mean of a metric, or of a claim's metric, up to n = steps. There is no verdict."""
     if not all(isinstance(n, numbers.Real) and float(n).is_integer() for n in (paths, steps)):
         raise InputError("paths and steps must be whole numbers")
-    return Request(metric, experiment, Settings.of(settings), size=(int(paths), int(steps))).run()
+    return Request(
+        metric, experiment, Settings.of(settings, but=["budget"]), size=(int(paths), int(steps))
+    ).run()
 
 
 def sweep(claim: str | None, experiment: Experiment, *, points: int = 20, **settings: Any) -> Result:
     """Check the claim on a grid over the one or two names in `vary`. The result's `cells` are the map."""
-    return Request(claim, experiment, Settings.of(settings), points=points).run()
+    return Request(claim, experiment, Settings.of(settings, but=["precise"]), points=points).run()

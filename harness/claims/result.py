@@ -79,6 +79,16 @@ class Situation:
     code: str | None = None  # lines that reproduce a departure
 
 
+@dataclass(frozen=True)
+class DataTaken:
+    """What was taken from a data set. A column with no name is given by its number."""
+
+    rows: int
+    features: list[str] = field(default_factory=list)
+    target: str | None = None  # None where a Python function gets the data as they are
+    classes: list[str] = field(default_factory=list)  # the labels taken as negative and as positive
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
     """docs/results.md describes each field."""
@@ -90,6 +100,7 @@ class Result:
     reason: str
     exponent: Exponent | None = None
     predicted_exponent: float | None = None
+    order: str | None = None  # of a rate: "O", "Omega" or "Theta"
     closeness: float | None = None  # the largest measured value over its limit, where the claim sets one
     n_range: tuple[int, int] = (1, 1)  # what the verdict rests on
     label: str = ""  # of the curve
@@ -103,6 +114,7 @@ class Result:
     steps: int = 1
     overflowed: int = 0  # paths
     experiment: dict[str, Any] = field(default_factory=dict)  # the keys as read, with the defaults
+    data: list[DataTaken] = field(default_factory=list)  # a second entry is that of [versus]
     replay: str | None = None
     theory: list[str] = field(default_factory=list)
     suggestion: str | None = None
@@ -140,7 +152,7 @@ class Result:
         """How near it comes to failing, for ranking the instances of one claim. Over 0, it looks false."""
         if self.exponent and self.predicted_exponent is not None:
             excess = self.exponent.estimate - self.predicted_exponent
-            return abs(excess) if "Theta(" in self.claim else -excess if "Omega(" in self.claim else excess
+            return {"Theta": abs(excess), "Omega": -excess}.get(self.order or "O", excess)
         return float(np.log(self.closeness)) if self.closeness else -10.0
 
 

@@ -128,7 +128,7 @@ class Search:
             result,
             reason=f"with {named(values)}, confirmed on a fresh seed: {result.reason}",
             counterexample=found,
-            claim_file=replay.claim_file(result.claim, result.experiment),
+            claim_file=replay.claim_file(result.claim, result.experiment, self.settings),
         )
 
     def _unrefuted(self) -> Result:

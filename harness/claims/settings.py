@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -46,11 +46,23 @@ class Settings:
             if not optional and not (isinstance(value, kind) and low <= value <= high):
                 whole = " whole" * (kind is numbers.Integral)
                 raise InputError(f"{name} must be a{whole} number from {low:g} to {high:.3g}")
+        if self.precise not in (True, False):
+            raise InputError("precise must be True or False")
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise InputError("executor must be a concurrent.futures.Executor")
+        if self.threads and (self.executor or self.engine not in ("auto", "cpu")):
+            raise InputError("threads has an effect only on the cpu engine, and without a cluster; remove it")
+        if self.executor and self.engine == "exact":
+            raise InputError("the exact engine does not use a cluster; remove the scheduler or the executor")
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], base: "Settings | None" = None) -> "Settings":
+    def of(
+        cls, given: Mapping[str, Any], base: "Settings | None" = None, but: Iterable[str] = ()
+    ) -> "Settings":
         for name in given.keys() - {item.name for item in dataclasses.fields(cls)}:
             raise unknown("setting", name, [*RANGES, "engine", "executor", "precise"])
+        for name in given.keys() & set(but):
+            raise InputError(f"the setting '{name}' has no effect here; remove it")
         return dataclasses.replace(base or cls(), **given)
 
     def lighter(self) -> "Settings":

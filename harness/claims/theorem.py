@@ -118,7 +118,7 @@ class Theorem:
             instances=len(results),
             undecided=sum(result.verdict is Verdict.INCONCLUSIVE for result in results),
             levels={name: result.levels.get("", []) for name, result in zip(names, results, strict=True)},
-            claim_file=replay.claim_file(worst.claim, worst.experiment)
+            claim_file=replay.claim_file(worst.claim, worst.experiment, settings)
             if worst.verdict is Verdict.REFUTED
             else None,
             reason=count * (len(results) > 1) + worst.reason,

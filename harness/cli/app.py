@@ -2,26 +2,39 @@
 
 import inspect
 import os
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from harness.cli import INTERRUPTED
-from harness.model.errors import InputError
+from harness.cli import status_of
 
-BAD_INPUT = 2
 app = typer.Typer(
     help="Does this convergence claim hold?\n\n"
-    "Exit status: 0 supported, 1 refuted, 2 bad input, 3 inconclusive.\n\n"
+    "Exit status: 0 supported, 1 refuted, 2 bad input, 3 inconclusive, 4 the program failed.\n\n"
     '\b\nratecheck check "E[gap] = O(1/n)" --loss "x^2/2" --step "0.3/n"',
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ratecheck {version('ratecheck')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
 
 
 def _option(
@@ -54,10 +67,13 @@ KEYS = [
     _option("--dimension", "D", "Of x, where nothing else says."),
     _option("--iterate", "WHICH", "last (default), average, weighted(step) or suffix(0.5)."),
     _option("--domain", "SET", "box(lo, hi) or ball(radius)."),
-    _option("--data", "FILE", "Rows for the loss, as CSV or NumPy."),
+    _option("--data", "FILE", "Rows for the loss, as a CSV, LIBSVM or NumPy file."),
     _option("--target-column", "NAME", "The data's target. Default: the last column."),
-    _option("--from", "N", "The first n that a claim speaks of."),
-    _option("--to", "N", "The last n that a claim speaks of."),
+    _option("--features", "A,B,...", "The data's features, by name or number. Default: all but the target."),
+    _option("--header", "true|false", "Whether the data's first row names the columns."),
+    _option("--decimal", "MARK", "The data's decimal mark: . or ,"),
+    _option("--from", "N", "The first n of a bound or a comparison."),
+    _option("--to", "N", "The last n of a bound or a comparison."),
     _option("--at", "N", 'Only these n: 1000, or "10,100", or "2^k - 1".'),
     _option("--let", "NAME=VALUE", "A named number for the formulas.", list[str]),
     _option("--vary", "NAME=RANGE", "For all of p=0.5..0.9, or of p=0.5,0.9.", list[str]),
@@ -82,9 +98,7 @@ STRICTNESS = [
 JSON = _option("--json", None, "Print the results as JSON.", bool)
 FIGURES = [
     _option("--figures", "DIR", "Save each plot as a file of its own.", Path),
-    _option(
-        "--format", "KIND", "Of those files: pdf (default), svg, png, or csv for the numbers.", str, "pdf"
-    ),
+    _option("--format", "KIND", "Of those files: pdf (default), svg, png, or csv for the numbers."),
 ]
 OUTPUT = [JSON, _option("--out", "FILE.json", "Save the results as JSON.", Path), *FIGURES]
 PAGE = _option("-o --page", "FILE.html", "The page to write.", Path)
@@ -92,7 +106,7 @@ PAGE = _option("-o --page", "FILE.html", "The page to write.", Path)
 
 def _command(name: str, text: str, examples: list[str], *parameters: inspect.Parameter) -> None:
     def command(**options: Any) -> None:
-        raise typer.Exit(_dispatch(name, options))
+        raise typer.Exit(status_of(lambda: _dispatch(name, options)))
 
     function: Any = command
     function.__signature__ = inspect.Signature(parameters)
@@ -103,19 +117,12 @@ def _command(name: str, text: str, examples: list[str], *parameters: inspect.Par
 
 
 def _dispatch(name: str, options: dict[str, Any]) -> int:
-    try:
-        from harness.cli import commands
-        from harness.engines.cache import folder
+    from harness.cli import commands
+    from harness.engines.cache import folder
 
-        os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(folder() / "hypothesis"))
-        command: Callable[[dict[str, Any]], int] = commands.COMMANDS[name]
-        return command({key: value for key, value in options.items() if value is not None})
-    except InputError as error:
-        print(f"ratecheck: {error}", file=sys.stderr)
-        return BAD_INPUT
-    except KeyboardInterrupt:
-        print("ratecheck: interrupted", file=sys.stderr)
-        return INTERRUPTED
+    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(folder() / "hypothesis"))
+    given = {key: value for key, value in options.items() if value is not None}
+    return commands.COMMANDS[name](given)
 
 
 _command(
@@ -151,7 +158,7 @@ _command(
         list[str],
         optional=True,
     ),
-    _option("--points", "N", "On each range. Default: 20.", int, 20),
+    _option("--points", "N", "On each range. Default: 20.", int),
     *(*KEYS, *ENGINE, *STRICTNESS[:-1], *OUTPUT),
 )
 _command(

@@ -6,14 +6,14 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
 from harness.claims import replay
 from harness.claims.result import Result, Verdict
 from harness.claims.settings import Settings
-from harness.cli import inputs
+from harness.cli import Status, inputs
 from harness.cli.progress import progress
 from harness.engines.cache import folder
 from harness.engines.cluster import connected
@@ -21,6 +21,9 @@ from harness.model.errors import InputError, unknown
 from harness.model.files import require_writable, save
 from harness.report import baseline, document, terminal
 from harness.report.compare import Change, Gate, keyed
+
+if TYPE_CHECKING:
+    from harness.claims.theorem import Theorem
 
 Options = Mapping[str, Any]
 SETTINGS = ("seed", "engine", "threads", "alpha", "margin", "budget", "precise")
@@ -31,8 +34,8 @@ def _judging(results: Callable[[Options, Settings, Console], Iterator[Result]], 
     recorder = document.Recorder(options.get("out"))
     console = Console(highlight=False, soft_wrap=True, markup=False, emoji=False, quiet=options["json"])
     if recorder.path:
-        require_writable(recorder.path)
-    _save_figures([], options)
+        require_writable(recorder.path, document.RESULTS)
+    _check_figures(options)
     with connected(options.get("scheduler")) as executor:
         settings = Settings(
             executor=executor, **{name: options[name] for name in SETTINGS if name in options}
@@ -46,48 +49,61 @@ def _judging(results: Callable[[Options, Settings, Console], Iterator[Result]], 
     if options["json"]:
         sys.stdout.write(recorder.text())
     surprises = {result.verdict for result in recorder.results if not result.as_expected}
-    return 1 if surprises - {Verdict.INCONCLUSIVE} else 3 if surprises else 0
+    if surprises - {Verdict.INCONCLUSIVE}:
+        return Status.REFUTED
+    return Status.INCONCLUSIVE if surprises else Status.SUPPORTED
+
+
+def _check_figures(options: Options) -> None:
+    if "figures" in options:
+        from harness.report.figures import require_format
+
+        require_format(options["figures"], options.get("format", "pdf").lower())
+    elif "format" in options:
+        raise InputError("--format has an effect only with --figures DIR")
 
 
 def _save_figures(results: list[tuple[str, Result, Result | None]], options: Options) -> None:
     if "figures" in options:
         from harness.report.figures import save_all
 
-        require_writable(options["figures"] / f"plot.{options['format']}")
-        for path in save_all(results, options["figures"], options["format"].lower()):
+        for path in save_all(results, options["figures"], options.get("format", "pdf").lower()):
             print(f"wrote {path}", file=sys.stderr)
 
 
-def _claims(options: Options, settings: Settings, console: Console) -> Iterator[Result]:
-    tasks = inputs.tasks(options, settings)  # every file is read before any is run
+def _claims(verb: str, options: Options, settings: Settings, console: Console) -> Iterator[Result]:
+    tasks = inputs.tasks(verb, options, settings)  # every file is read before any is run
     for i, task in enumerate(tasks):
         with task.naming(), progress(task.id) as report:
             request = task.take()
             result = dataclasses.replace(request.run(report), id=task.id)
-        if request.system and "paths" not in options:
+        if request.system and verb != "run":
             from harness.claims.theory import coverage
             from theorems import catalogue
 
             result.theory.extend(coverage(request.system, catalogue()))
+        yield result  # it is saved before it is printed, since printing can fail
         console.print("\n" * bool(i), terminal.describe(result), sep="")
-        yield result
+
+
+def _chosen(ids: list[str] | None) -> list["Theorem"]:
+    """The catalogue's statements with these ids, or all."""
+    from theorems import catalogue
+
+    known = {theorem.id: theorem for theorem in catalogue()}
+    for name in set(ids or ()) - set(known):
+        raise unknown("statement", name, known)
+    return [known[name] for name in dict.fromkeys(ids or known)]
 
 
 def _theorems(options: Options, settings: Settings, console: Console) -> Iterator[Result]:
     from harness.claims.theorem import FORMS
-    from theorems import catalogue
 
-    known, ids, only = (
-        {theorem.id: theorem for theorem in catalogue()},
-        options.get("ids"),
-        options.get("form"),
-    )
-    for name in set(ids or ()) - set(known):
-        raise unknown("statement", name, known)
+    ids, only = options.get("ids"), options.get("form")
     if only not in (None, *FORMS):
         raise unknown("form", str(only), FORMS)
-    names, results = dict.fromkeys(ids or known), []
-    chosen = [(known[name], form) for name in names for form in known[name].forms if only in (None, form)]
+    chosen = [(theorem, form) for theorem in _chosen(ids) for form in theorem.forms if only in (None, form)]
+    results = []
     if not chosen:
         raise InputError("these statements hold as printed, so they have no corrected form")
     for theorem, form in chosen:
@@ -95,20 +111,21 @@ def _theorems(options: Options, settings: Settings, console: Console) -> Iterato
             result = theorem.check(form, settings, report)
         line = replay.command(["theorems", theorem.id, "--form", form], settings, settings.engine)
         results.append(result := dataclasses.replace(result, replay=line))
+        yield result
         if ids or not result.as_expected:
             console.print(theorem.forms[form].says, terminal.describe(result), "", sep="\n")
         else:
             console.print(f"{theorem.id:<28}{form:<15}{result.verdict}, as expected")
-        yield result
     console.print("", terminal.findings(results), sep="\n")
 
 
 def _catalogue(options: Options) -> int:
-    from theorems import catalogue
-
     if not options["list"]:
         return _judging(_theorems, options)
-    said = {theorem.id: theorem.statement for theorem in catalogue()}
+    for name, value in options.items():
+        if name not in ("list", "json", "ids") and value is not False:
+            raise InputError(f"--{name} has no effect with --list, which checks nothing")
+    said = {theorem.id: theorem.statement for theorem in _chosen(options.get("ids"))}
     lines = "\n".join(f"{name:<28}{statement}" for name, statement in said.items())
     print(json.dumps({"schema": document.SCHEMA, "statements": said}) if options["json"] else lines)
     return 0
@@ -123,8 +140,8 @@ def _audit(options: Options, settings: Settings, console: Console) -> Iterator[R
         result = audited(options["factory"], settings, **{**given, "rule": rule})
     line = replay.command(["audit", options["factory"], *replay.flags(given)], settings, None)
     result = dataclasses.replace(result, replay=line)
-    console.print(terminal.describe(result))
     yield result
+    console.print(terminal.describe(result))
 
 
 def _experiment(options: Options, settings: Settings, console: Console) -> Iterator[Result]:
@@ -136,23 +153,21 @@ def _experiment(options: Options, settings: Settings, console: Console) -> Itera
     line = replay.command(["experiment", options["name"], *replay.flags(given)], settings, None)
     for result in run_experiment(options["name"], cache=folder(), seed=settings.seed, **given):
         result = dataclasses.replace(result, replay=line)
-        console.print(terminal.describe(result), "", sep="\n")
         yield result
+        console.print(terminal.describe(result), "", sep="\n")
 
 
 def _save_page(results: document.Document, gate: Gate | None, options: Options) -> None:
-    from harness.report.page import page
+    from harness.report.page import PAGE, page
 
-    for name in ("results", "baseline"):
-        if name in options and options[name].resolve() == options["page"].resolve():
-            raise InputError(f"the page would overwrite {options[name]}; give it another name")
-    save(page(results, gate), options["page"])
+    save(page(results, gate), options["page"], PAGE)
     print(f"wrote {options['page']}", file=sys.stderr)
 
 
 def _report(options: Options) -> int:
     from harness.report.page import entries
 
+    _check_figures(options)
     results = document.load(options["results"])
     gate = Gate(document.load(options["baseline"]).results) if "baseline" in options else None
     if "page" not in options and "figures" not in options:
@@ -183,7 +198,10 @@ def _compare(options: Options) -> int:
 
 
 COMMANDS: dict[str, Callable[[Options], int]] = {
-    **dict.fromkeys(("check", "run", "sweep"), functools.partial(_judging, _claims)),
+    **{
+        verb: functools.partial(_judging, functools.partial(_claims, verb))
+        for verb in ("check", "run", "sweep")
+    },
     "theorems": _catalogue,
     "audit": functools.partial(_judging, _audit),
     "experiment": functools.partial(_judging, _experiment),

@@ -18,6 +18,8 @@ def _by_octave(sequence: Sequence) -> tuple[Array, Array, Array]:
 
     A sequence that may oscillate is averaged over samples from the octave before each.
     """
+    if (logs := sequence.cancelled) is not None:
+        return 2.0 ** np.arange(1, len(logs) + 1), logs, np.zeros(len(logs))
     n = 2.0 ** np.arange(1, np.log2(sequence.reach) + 1)
     if sequence.smooth or sequence.stepwise:
         return n, sequence.log(n), np.zeros(len(n))

@@ -184,11 +184,30 @@ def convex(root: Node, x: Node) -> bool:
     a, b = root.args[0], root.args[-1]
     if root.op in ("add", "sum", "mean_rows", "max", "top", "exp", "softplus"):
         return all(convex(arg, x) for arg in root.args)
+    if root.op == "sub":
+        return convex(a, x) and degree(b, [x]) <= 1
+    if root.op == "mul" and degree(a, [x]) and degree(b, [x]):
+        return _is_square(root, x)
     if root.op in ("mul", "div"):
         term, factor = (b, a) if root.op == "mul" and not degree(a, [x]) else (a, b)
         return not degree(factor, [x]) and lower_bound(factor) >= 0 and convex(term, x)
     even = root.op == "pow" and b.literal is not None and b.literal > 0 and b.literal % 2 == 0
     return (even or root.op == "abs") and degree(a, [x]) <= 1
+
+
+def _is_square(product: Node, x: Node) -> bool:
+    """Whether it is an affine function times itself, times factors that are not negative: c*x*x."""
+    pending, moving = [product], []
+    while pending:
+        node = pending.pop()
+        if not degree(node, [x]):
+            if lower_bound(node) < 0:
+                return False
+        elif node.op == "mul":
+            pending += node.args
+        else:
+            moving.append(node)
+    return len(moving) == 2 and moving[0] is moving[1] and degree(moving[0], [x]) == 1
 
 
 def squared(node: Node) -> Node:
@@ -235,6 +254,8 @@ def _range(node: Node, inner: list[tuple[float, float]]) -> tuple[float, float]:
             return -b, -a
         case "abs":
             return size
+        case "mul" if node.args[0] is node.args[1]:
+            return size[0] * size[0], size[1] * size[1]
         case "mul" | "div" if node.op == "mul" or c > 0:
             factors = (c, d) if node.op == "mul" else (1 / c, 1 / d)
             corners = [u * v if u and v else 0.0 for u in (a, b) for v in factors]

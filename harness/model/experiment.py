@@ -1,6 +1,7 @@
 """An experiment as the user states it. The same keys serve in files, flags and Python."""
 
 import dataclasses
+import functools
 import os
 import re
 import zlib
@@ -12,8 +13,28 @@ import numpy as np
 
 from harness.model.errors import InputError, unknown
 from harness.model.rules import Rule
+from harness.model.spelling import names_in
 
 OF_THE_CLAIM = ("from", "to", "at", "vary", "versus")  # keys that both experiments of a comparison share
+OF_THE_DATA = ("target_column", "features", "header", "decimal")  # keys that say how to read the data
+NO_FORMULAS = ("data", *OF_THE_DATA)
+SETTINGS_ELSEWHERE = {
+    **dict.fromkeys(
+        ("budget", "margin"), "as a setting it goes above a claim file's first table, or in a flag"
+    ),
+    **{name: f"as a setting it is the flag --{name}" for name in ("seed", "alpha", "engine", "threads")},
+    "paths": "a check chooses its own paths, and ratecheck run takes --paths",
+}
+# What other tools call the keys.
+SYNONYMS = {
+    **dict.fromkeys(("optimizer", "optimiser", "algorithm", "solver", "momentum"), "method"),
+    **dict.fromkeys(("lr", "learning_rate", "step_size", "stepsize", "schedule", "steps"), "step"),
+    **dict.fromkeys(("x0", "x_0", "init"), "start"),
+    **dict.fromkeys(("objective", "function", "f"), "loss"),
+    **dict.fromkeys(("batch", "batch_size", "sigma"), "noise"),
+    **dict.fromkeys(("target", "label"), "target_column"),
+    **dict.fromkeys(("dim", "d"), "dimension"),
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,7 +49,7 @@ class Experiment:
     dimension: int | str | None = None
     start: Any = None
     minimizer: Any = None
-    noise: str | None = None
+    noise: str | float | None = None
     method: str | None = None
     step: str | float | Callable[..., float] | None = None
     iterate: str = "last"
@@ -38,6 +59,9 @@ class Experiment:
     at: Any = None
     data: Any = None
     target_column: str | int | None = None
+    features: Any = None
+    header: bool | None = None
+    decimal: str | None = None
     let: Mapping[str, Any] = field(default_factory=dict)
     vary: Mapping[str, Any] = field(default_factory=dict)
     initial: Mapping[str, Any] = field(default_factory=dict)
@@ -57,7 +81,7 @@ class Experiment:
         names = {item.name.rstrip("_"): item.name for item in fields(self)}
         for key, value in keys.items():
             if key not in names:
-                raise unknown("key", key, [*names, "claim"])
+                raise _unknown_key(key, [*names, "claim", "budget", "margin"])
             foreign = {*(OF_THE_CLAIM if key == "versus" else names), "claim"}
             for slipped in sorted(foreign & set(value)) if isinstance(value, Mapping) else ():
                 raise InputError(f"'{slipped}' is under [{key}]; move it above the first table")
@@ -79,10 +103,21 @@ class Experiment:
 
     def mentions(self, name: str) -> bool:
         """Whether one of its formulas uses this name."""
-        values = (
-            getattr(self, item.name) for item in fields(self) if item.name not in ("data", "target_column")
-        )
-        return any(mentions(text, name) for value in values for text in _texts(value))
+        return name in self._names
+
+    @functools.cached_property
+    def _names(self) -> frozenset[str]:
+        values = [getattr(self, item.name) for item in fields(self) if item.name not in NO_FORMULAS]
+        return frozenset().union(*map(names_in, _texts(values)))
+
+    def given(self) -> dict[str, Any]:
+        """The keys that differ from their defaults."""
+        values = {item.name.rstrip("_"): getattr(self, item.name) for item in fields(self)}
+        unset = {
+            key for key, value in values.items() if key != "rule" and isinstance(value, Mapping) and not value
+        }
+        unset |= {"iterate"} if self.iterate == "last" else set()
+        return {key: value for key, value in values.items() if value is not None and key not in unset}
 
     @property
     def checksum(self) -> str:
@@ -105,9 +140,15 @@ class Experiment:
 
 
 def mentions(text: object, name: str) -> bool:
-    return isinstance(text, str) and bool(
-        re.search(rf"(?<![A-Za-z0-9_]){re.escape(name)}(?![A-Za-z0-9_])", text)
-    )
+    return isinstance(text, str) and name in names_in(text)
+
+
+def _unknown_key(key: str, known: list[str]) -> InputError:
+    if key in SETTINGS_ELSEWHERE:
+        return InputError(f"'{key}' is no key of an experiment; {SETTINGS_ELSEWHERE[key]}")
+    if key in SYNONYMS:
+        return InputError(f"unknown key '{key}': did you mean '{SYNONYMS[key]}'?")
+    return unknown("key", key, known)
 
 
 def _texts(value: Any) -> Iterator[str]:

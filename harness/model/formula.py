@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import keyword
 import math
 import re
 import warnings
@@ -14,12 +13,15 @@ from harness.model import graph
 from harness.model.arrays import evaluate
 from harness.model.errors import InputError, unknown
 from harness.model.graph import PATH, ROW, N, Node, apply, const, where
+from harness.model.spelling import refuse_foreign, refuse_unbracketed_fraction, tidy
 
 MAX_LENGTH, MAX_NESTING = 50_000, 50
-SPELLINGS = str.maketrans(
-    {"−": "-", "–": "-", "·": "*", "×": "*", "≤": "<=", "≥": ">=", "→": "->", "{": "(", "}": ")"}
-    | {"Θ": "Theta", "Ω": "Omega", "τ": "tau", "π": "pi", "𝔼": "E", "ℙ": "P", "²": "^2", "³": "^3"}
+REDUCTIONS = ("sum", "max", "min", "prefix")  # with one argument, these go over a vector's coordinates
+OVER_STEPS = (
+    "over the steps so far there are best(m) and mean(m) of a metric, and cumsum(f) of a formula in n"
 )
+# The names that are one number in any dimension.
+SCALARS = re.compile(r"[ntkTbe]|pi|step|gap|loss|grad_sq|grad_norm|dist_sq|sampled_loss|g_sq(_sum)?|[xa]\d+")
 
 # A name stands for a node or, where making that is costly or can fail, for a function that makes it.
 Scope = Mapping[str, Node | Callable[[], Node]]
@@ -86,12 +88,6 @@ COMPARISONS: dict[type, Callable[[Node, Node], Node]] = {
 }
 
 
-def tidy(text: str) -> str:
-    """The text as it is read: one spelling for each symbol, and single spaces."""
-    text = re.sub(r"√ ?(\w+)?", lambda found: f"sqrt({found[1]})" if found[1] else "sqrt", text)
-    return " ".join(text.translate(SPELLINGS).replace("**", "^").split())
-
-
 @contextmanager
 def reading(key: str, text: object) -> Iterator[None]:
     """Say which key an error inside is about."""
@@ -105,26 +101,17 @@ def reading(key: str, text: object) -> Iterator[None]:
 def parse(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise InputError(f"a formula may have {MAX_LENGTH:,} characters at most")
-    text = tidy(text)
-    if found := re.search(r"\^ ?(- ?\d+|1) ?/ ?(\d+)", text):
-        power, divisor = found.groups()
-        raise InputError(f"'{found[0]}' divides after taking the power; for a fractional power write "
-                         f"^({power}/{divisor})")  # fmt: skip
-    if found := re.search(r"(?<![\w.])(\d+\.?\d*(?:[eE][-+]?\d+)?+) ?((?!and\b|or\b)[A-Za-z]\w*|\()", text):
-        raise InputError(f"write the product with a star: {found[1]}*{found[2]}")
-    for word in re.findall(r"[A-Za-z_]\w*", text):
-        if keyword.iskeyword(word) and word not in ("and", "or", "True", "False"):
-            raise InputError(f"'{word}' cannot be a name in a formula; choose another, such as '{word[:3]}_'")
-    if "#" in text:
-        raise InputError("'#' has no meaning in a formula")
+    refuse_foreign(text := tidy(text))
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text.replace("^", "**"), mode="eval").body
+            tree = ast.parse(source := text.replace("^", "**"), mode="eval").body
     except (RecursionError, MemoryError):
         raise InputError("it has too many terms or brackets; sum(...) adds up a vector's terms") from None
     except (SyntaxError, ValueError) as error:
         cause = str(getattr(error, "msg", error)).split(".")[0]
         raise InputError(f"this is not a formula ({cause})") from None
+    refuse_unbracketed_fraction(tree, source)
+    return tree
 
 
 def read(text: str, scope: Scope, functions: Mapping[str, Callable[[Node], Node]] | None = None) -> Node:
@@ -216,6 +203,8 @@ class _Builder:
                 return self._call(name, args, depth)
             case ast.Compare() | ast.BoolOp():
                 raise InputError("a comparison belongs in where(condition, a, b)")
+            case ast.Tuple():
+                raise InputError("a comma only separates a function's arguments; write decimals with a point")
         raise InputError(
             "a formula has only numbers, names, + - * / ^ and functions such as sqrt(...); "
             "coordinates are x1, x2, ..."
@@ -243,7 +232,14 @@ class _Builder:
         if not args or count not in (None, len(args)):
             raise InputError(f"{name} takes {count or 'one or more'} argument{'s' * (count != 1)}")
         first = self._condition if name == "where" else self.number
-        return function(first(args[0], depth), *(self.number(arg, depth) for arg in args[1:]))
+        node = function(first(args[0], depth), *(self.number(arg, depth) for arg in args[1:]))
+        misleads = name in REDUCTIONS and ("n" in self.scope or "b" in self.scope)  # as if over steps or rows
+        if misleads and len(args) == 1 and node.varies and is_scalar(args[0], self.scope):
+            raise InputError(
+                f"{name}(...) goes over a vector's coordinates, and its argument is one number; "
+                + (OVER_STEPS if "n" in self.scope else "write the loss of one row, whose mean is taken")
+            )
+        return node
 
     def _condition(self, tree: ast.expr, depth: int) -> Node:
         if isinstance(tree, ast.BoolOp) and depth <= MAX_NESTING:
@@ -255,6 +251,26 @@ class _Builder:
         else:
             raise InputError("where needs a comparison first, as in where(n < 100, a, b)")
         return functools.reduce(functools.partial(apply, op), parts)
+
+
+def is_scalar(tree: ast.expr, scope: Scope) -> bool:
+    """Whether it is one number in any dimension, and not a vector that happens to have one coordinate."""
+    pending: list[ast.AST] = [tree]
+    while pending:
+        match pending.pop():
+            case ast.Call(func=ast.Name(id=name), args=args):
+                reduces = name in ("sum", "dot", "norm") or (name in ("max", "min") and len(args) == 1)
+                pending += [] if reduces else args
+            case ast.Name(id=name):
+                node = scope.get(name)
+                if isinstance(node, Node) and node.op == "param":
+                    if node.data.array.ndim:
+                        return False
+                elif not SCALARS.fullmatch(name):
+                    return False
+            case other:
+                pending += ast.iter_child_nodes(other)
+    return True
 
 
 def _power(base: Node, exponent: Node) -> Node:

@@ -16,11 +16,13 @@ from harness.model.graph import Node
 from harness.model.loss import FormulaLoss, Loss, coordinates_named
 from harness.model.operations import Array
 from harness.model.rules import Rule
+from harness.model.spelling import names_in
 
 MAX_DIMENSION = {False: 100_000, True: 10_000_000}  # by whether the loss is a Python function
 METRICS = ("grad_sq", "grad_norm", "gap", "dist_sq", "loss")
 RESERVED = {"x", "n", "T", "g", "step", "grad", "pi", "index", "project", *METRICS}
 RESERVED |= {"sampled_loss", "g_sq", "g_sq_sum"}
+ROW_NAMES = re.compile(r"a\d*|b")  # a data row's features and target
 
 
 def _is_number(value: Any) -> bool:
@@ -63,7 +65,7 @@ def read_let(experiment: Experiment, horizon: Node | None, data: Array | None) -
         require_free("let", name)
         if not isinstance(value, str):
             numbers(f"[let] {name}", value, 2)
-        if data is not None and re.fullmatch(r"a\d*|b", name):
+        if data is not None and ROW_NAMES.fullmatch(name):
             raise InputError(f"[let] '{name}' would hide a part of the data row; choose another name")
     # Numbers come first, so that a formula may use any of them, and the formulas before it.
     for name, value in sorted(experiment.let.items(), key=lambda item: _uses_names(item[1], experiment.let)):
@@ -74,12 +76,14 @@ def read_let(experiment: Experiment, horizon: Node | None, data: Array | None) -
             if horizon in graph.order([node]):
                 names[name] = node
                 continue
+            if node.size == 1 and not formula.is_scalar(formula.parse(experiment.let[name]), names):
+                value = [value]  # a vector of one coordinate
         names[name] = graph.param(name, numbers(f"[let] {name}", value, 2))
     return names
 
 
 def _uses_names(value: Any, let: Mapping[str, Any]) -> bool:
-    return any(mentions(value, name) for name in (*let, "index"))
+    return isinstance(value, str) and any(name in let or name == "index" for name in names_in(value))
 
 
 def read_dimension(experiment: Experiment, let: formula.Scope, data: Array | None) -> int:
@@ -143,4 +147,4 @@ def read_rule(rule: Any) -> Rule:
     update = [update] if isinstance(update, str) else update
     if not isinstance(update, list | tuple) or not all(isinstance(line, str) for line in update):
         raise InputError('[rule] needs update, a list of assignments such as ["x = x - step*g"]')
-    return Rule(update, table_of("[rule] state", rule.get("state", {})), str(rule.get("query", "x")))
+    return Rule(update, table_of("[rule] state", rule.get("state", {})), text_of(rule.get("query", "x")))

@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.model import graph, minimizer
 from harness.model.arrays import evaluate
-from harness.model.data import read_data
+from harness.model.data import DataSet, read_data
 from harness.model.domain import Domain
 from harness.model.errors import InputError
 from harness.model.experiment import Experiment, mentions
@@ -16,7 +16,7 @@ from harness.model.formula import reading
 from harness.model.graph import Node
 from harness.model.horizon import names_horizon
 from harness.model.keys import read_dimension, read_let, read_loss, read_points, text_of
-from harness.model.named import check_classes, written_out
+from harness.model.named import loss_name, written_out
 from harness.model.operations import Array
 
 
@@ -39,16 +39,18 @@ class Landscape:
         self.experiment = experiment = written_out(experiment)
         self.growing = mentions(experiment.dimension, "T")
         self.horizon = horizon or (names_horizon(experiment) and (16 if self.growing else 1 << 20)) or None
-        data = None
+        self.data: DataSet | None = None
         if experiment.data is not None and not callable(experiment.loss):
-            data = read_data(experiment.data, experiment.target_column)
-            check_classes(self.stated, data[:, -1])
+            self.data = read_data(experiment, two_classes=loss_name(self.stated) == "logistic")
+        data = self.data.rows if self.data else None
         self.let = read_let(experiment, graph.param("T", self.horizon) if self.horizon else None, data)
         self.x = graph.var("x", read_dimension(experiment, self.let, data))
         self.start, self._stated = read_points(experiment, self.let, self.x.size)
         self.loss = read_loss(experiment, self.x, self.let, data)
         with reading("domain", experiment.domain):
-            self.domain = Domain.read(text_of(experiment.domain or "none"), self.let)
+            self.domain = Domain.read(
+                "none" if experiment.domain is None else text_of(experiment.domain), self.let
+            )
         if experiment.start is None:
             self.start = self.domain.nearest(self.start)[0]
         self._check_points()

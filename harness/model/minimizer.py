@@ -71,7 +71,21 @@ def solve(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None
         if curvatures[0] >= -flat and stationary and domain.holds(point):
             return point, bool(curvatures[0] > flat)
     ways = (_of_convex, _at_lower_bound) if loss.rows else (_at_lower_bound, _of_convex)
-    return next(filter(None, (way(loss, domain, start) for way in ways)), None)
+    return next(filter(None, (way(loss, domain, start) for way in (_of_separable_quadratic, *ways))), None)
+
+
+def _of_separable_quadratic(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None:
+    """The minimiser of a quadratic whose Hessian is diagonal and positive, in any dimension."""
+    if calculus.degree(loss.gradient(loss.x), [loss.x]) > 1:
+        return None
+    probes = np.random.default_rng(0).uniform(1, 2, (2, loss.x.size)) * HUGE
+    first, second = loss.gradients(probes) / probes
+    if not (np.all(first > 0) and np.allclose(first, second, rtol=1e-12, atol=0)):
+        return None
+    for _ in range(3):
+        start = start - loss.gradients(start)[0] / first
+    point = _roundest(loss, domain.nearest(start)[0] if domain.box else start)
+    return (point, True) if domain.holds(point) else None
 
 
 def _of_convex(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None:

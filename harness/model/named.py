@@ -4,11 +4,8 @@ import dataclasses
 import re
 from typing import Any
 
-import numpy as np
-
 from harness.model.errors import InputError, unknown
 from harness.model.experiment import Experiment
-from harness.model.operations import Array
 
 FAMILIES = (
     "quadratic",
@@ -49,12 +46,6 @@ HARD: dict[str, dict[str, Any]] = {
 def loss_name(experiment: Experiment) -> str:
     """The loss as a name would be spelled, if it is text."""
     return re.sub(r"[- ]", "_", experiment.loss.strip().lower()) if isinstance(experiment.loss, str) else ""
-
-
-def check_classes(experiment: Experiment, targets: Array) -> None:
-    classes = set(np.unique(targets).tolist())
-    if loss_name(experiment) == "logistic" and not (classes <= {0, 1} or classes <= {-1, 1}):
-        raise InputError("the logistic loss needs a target of two classes, as 0 and 1 or as -1 and 1")
 
 
 def written_out(experiment: Experiment) -> Experiment:

@@ -1,5 +1,6 @@
 """The noise laws, each a formula over the raw random numbers that the engines supply."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -94,6 +95,10 @@ def draws(count: int) -> Node:
 
 
 def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
+    if re.fullmatch(r"\s*(\d+\.?|\.\d)\d*([eE][-+]?\d+)?\s*", text):
+        if float(text):
+            raise InputError(f"a number alone names no law; write one such as gaussian({text.strip()})")
+        return Noise()
     name, given = formula.call(text, SIGNATURES, "noise law")
     values = {key: formula.build(tree, scope) for key, tree in given.items()}
     if name in ("minibatch", "reshuffle"):

@@ -10,9 +10,11 @@ from harness.model import graph
 from harness.model.arrays import Arrays, evaluate
 from harness.model.errors import InputError
 from harness.model.graph import STEP, N, Node
-from harness.model.operations import CONDITIONS, ELEMENTWISE, Array
+from harness.model.leading import CONSTANT, leading
+from harness.model.operations import ELEMENTWISE, Array
 
 CHUNK = 1 << 13
+TOLERATED = 1e-5  # the relative error from cancellation up to which floats are used
 
 
 class Sequence:
@@ -30,11 +32,34 @@ class Sequence:
         powers = any(node.op == "pow" and node.args[1].varies for node in self._nodes)
         self._overflows = powers or bool(used & {"gamma", "exp"})
         self.stepwise = self._sums or "call" in used
-        self.smooth = not self.stepwise and not used & {"floor", "sin", "cos", "eq", "gcd"}
+        waves = any(node.op in ("sin", "cos") and not _bounded(node.args[0]) for node in self._nodes)
+        self.smooth = not (self.stepwise or waves or used & {"floor", "eq", "gcd"})
         # The largest n worth asking for: sums cost every n on the way, and the others lose their digits.
-        self.reach = 2.0 ** (20 if self.stepwise else 30 if "gamma" in used else 300 if self.smooth else 50)
+        self._farthest = 20 if self.stepwise else 30 if "gamma" in used else 300 if self.smooth else 50
         # For each mode, the running sums at the start of each chunk reached so far.
         self._carries: dict[bool, list[dict[Node, Any]]] = {False: [{}], True: [{}]}
+
+    @property
+    def reach(self) -> float:
+        """The largest n at which floats give its value."""
+        if self.cancelled is None:
+            return 2.0**self._farthest
+        n = 2.0 ** np.arange(1, len(self.cancelled) + 1)
+        return max(float(n[np.argmin(self._agrees(n, self.cancelled))]) / 2, 2.0**12)
+
+    @functools.cached_property
+    def cancelled(self) -> Array | None:
+        """Where terms cancel so far that floats lose it: its logarithm at n = 2, 4, 8, ..."""
+        if not self.smooth or not self.root.varies or leading(self.root):
+            return None
+        from harness.model.precise import precise_logs
+
+        n = 2.0 ** np.arange(1, self._farthest + 1)
+        probed = precise_logs(self.root, probes := n[29::15])
+        return None if probed is None or self._agrees(probes, probed).all() else precise_logs(self.root, n)
+
+    def _agrees(self, n: Array, logs: Array) -> Array:
+        return np.isclose(self.log(n), logs, rtol=1e-12, atol=TOLERATED)
 
     def __call__(self, n: Any) -> Array:
         n = np.asarray(n, dtype=float)
@@ -82,7 +107,7 @@ class Sequence:
                     plain[node] = np.array(values, dtype=float).reshape(1, 1, -1)
                 elif node is not N:
                     plain[node] = Arrays().operation(node)(*args)
-                if logs and node.op not in CONDITIONS:
+                if logs and node.dtype != "bool":
                     signed[node] = _in_logs(node, plain, signed, carry)
                     sign, log = signed[node]
                     lost = ~np.isfinite(plain[node]) | (plain[node] == 0)
@@ -91,6 +116,11 @@ class Sequence:
                     )
         parts = signed[self.root] if logs else (plain[self.root],)
         return np.array([np.broadcast_to(part, (1, 1, len(n))).ravel() for part in parts])
+
+
+def _bounded(node: Node) -> bool:
+    """Whether the formula is known to have a finite limit, so that its sine does not oscillate."""
+    return not node.varies or bool((term := leading(node)) and term.order <= CONSTANT)
 
 
 def _called(function: Any, at: tuple[int, ...]) -> float:

@@ -1,5 +1,6 @@
 """An experiment, read and checked: its state, one step as a graph, and its metrics."""
 
+import ast
 import dataclasses
 import functools
 import math
@@ -11,7 +12,7 @@ from harness.model import formula, graph, reshuffle
 from harness.model.arrays import evaluate
 from harness.model.asymptote import Asymptote
 from harness.model.errors import InputError
-from harness.model.experiment import Experiment, numbers
+from harness.model.experiment import Experiment, mentions, numbers
 from harness.model.formula import reading
 from harness.model.graph import PATH, N, Node
 from harness.model.horizon import across_horizons, takes_horizon, without_stairs
@@ -21,6 +22,7 @@ from harness.model.landscape import Landscape
 from harness.model.loss import coordinates
 from harness.model.noise import draws, read_noise
 from harness.model.operations import SWITCHES, Array
+from harness.model.ranges import ANY, CHANCE, NOT_NEGATIVE, POSITIVE
 from harness.model.rules import read_method
 from harness.model.sequences import Sequence, evaluate_at, sequence_of
 from harness.model.span import Span
@@ -44,8 +46,10 @@ class System(Landscape):
                 raise InputError(f"'{key}' is missing: give it {where} or as --{key}")
         super().__init__(experiment, horizon)
         experiment, self._terms_only = self.experiment, terms_only
-        method = experiment.method or (None if experiment.rule else "sgd")
-        noise = experiment.noise or ("minibatch(1)" if self.loss.rows else "gaussian(1)")
+        method = "sgd" if experiment.method is None and experiment.rule is None else experiment.method
+        noise = experiment.noise
+        if noise is None:
+            noise = "minibatch(1)" if self.loss.rows else "gaussian(1)"
         start = (experiment.start if experiment.start is not None else 1) if self.growing else self.start
         self.experiment = dataclasses.replace(experiment, start=start, method=method, noise=noise)
         self.span = Span.read(experiment, {name: v for name, v in self.let.items() if name != "T"})
@@ -68,10 +72,10 @@ class System(Landscape):
 
     def _read_rule(self) -> None:
         experiment = self.experiment
-        if experiment.rule and experiment.method:
+        if experiment.rule is not None and experiment.method is not None:
             raise InputError("give either method or [rule], not both")
         self.coefficients: dict[str, Node] = {}
-        if experiment.rule:
+        if experiment.rule is not None:
             self.rule = read_rule(experiment.rule)
         else:
             with reading("method", experiment.method):
@@ -158,7 +162,7 @@ class System(Landscape):
             if node.size > 1:
                 raise InputError("a step is one number, not a vector")
         g_sq: Any = scope["g_sq"]
-        if g_sq in graph.order([node]):  # Polyak's step is 0/0 where the gradient is 0, and stays put
+        if mentions(step, "g_sq"):  # Polyak's step is 0/0 where the gradient is 0, and stays put
             node = graph.where(graph.apply("or", g_sq > 0, abs(node) < np.inf), node, 0 * g_sq)
         return graph.as_argument("step", node)
 
@@ -193,18 +197,19 @@ class System(Landscape):
 
     def check_schedules(self, n: Array) -> None:
         """Refuse a step or coefficient that is undefined or out of range at one of these n."""
-        checks = [("step", self.schedule, lambda v: v >= 0, "0 or more")]
+        checks = [("step", self.schedule, NOT_NEGATIVE)]
         for key, node in self.noise.parameters.items():
-            checks.append((f"the noise's {key}", sequence_of(node), lambda v: v > 0, "positive"))
+            allowed = CHANCE if key == "chance" else POSITIVE
+            checks.append((f"the noise's {key}", sequence_of(node), allowed))
         for key, node in self.coefficients.items():
             if node.size == 1:
-                checks.append((f"the method's {key}", sequence_of(node), np.isfinite, "defined"))
-        for name, sequence, allowed, wanted in checks:
+                checks.append((f"the method's {key}", sequence_of(node), self.rule.ranges.get(key, ANY)))
+        for name, sequence, allowed in checks:
             values = np.ones(0) if sequence is None else sequence(n)
-            for i in np.flatnonzero(~(np.isfinite(values) & allowed(values)))[:1]:
+            for i in np.flatnonzero(~(np.isfinite(values) & allowed.holds(values)))[:1]:
                 found = f"{values[i]:.3g}" if np.isfinite(values[i]) else "undefined"
                 raise InputError(
-                    f"{name} is {found} at n = {n[i]:.0f}; it must be {wanted} for every n from 1"
+                    f"{name} is {found} at n = {n[i]:.0f}; it must be {allowed.wording} for every n from 1"
                 )
 
     @functools.cached_property
@@ -298,9 +303,9 @@ class System(Landscape):
         self.first[name] = np.array([1e300 if kind == "best" else 0.0])
         return now
 
-    def sequence(self, text: str) -> Sequence:
+    def sequence(self, text: str | ast.expr) -> Sequence:
         """A rate or a bound: a formula in n, which may use the step."""
-        node = formula.read(text, self._in_n())
+        node = formula.build(formula.parse(text) if isinstance(text, str) else text, self._in_n())
         if node.size > 1:
             raise InputError("this is a vector, and one number is needed")
         return across_horizons(node, self.let.get("T"))

@@ -13,7 +13,17 @@ from harness.model.files import save
 from harness.report import document
 from harness.report.compare import Change, Gate
 
-OF_THE_RUN = ("theory", "statement", "assumptions", "claim_file", "others", "cells", "situations")
+OF_THE_RUN = (
+    "data",
+    "order",
+    "theory",
+    "statement",
+    "assumptions",
+    "claim_file",
+    "others",
+    "cells",
+    "situations",
+)
 
 
 def update(path: Path, gate: Gate, results: Sequence[Result], where: dict[str, str]) -> None:
@@ -24,7 +34,7 @@ def update(path: Path, gate: Gate, results: Sequence[Result], where: dict[str, s
         kept[found.key] = found.old if stays else found.new
     entries = [_entry(result) for _, result in sorted(kept.items()) if result]
     if not path.exists() or entries != [_entry(result) for _, result in sorted(gate.baseline.items())]:
-        save(document.assemble(entries, where), path)
+        save(document.assemble(entries, where), path, document.RESULTS)
 
 
 def _entry(result: Result) -> str:

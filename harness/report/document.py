@@ -16,10 +16,13 @@ import msgspec
 
 from harness.claims.result import Result
 from harness.model.errors import InputError
-from harness.model.files import read_text, save
+from harness.model.files import FileKind, read_text, save
 
 SCHEMA = 1
 MOST_MEGABYTES = 512
+RESULTS = FileKind(
+    "a file of ratecheck's results", rb'(\xef\xbb\xbf)?\s*\{\s*"schema": ?1,\s*"(environment|results)"'
+)
 ALWAYS = ("id", "verdict", "reason", "exponent", "curve", "seed", "engine", "paths", "steps")
 
 
@@ -86,7 +89,7 @@ class Recorder:
     def flush(self) -> None:
         if self.path and self._saved < len(self._lines):
             began, self._saved = time.monotonic(), len(self._lines)
-            save(self.text(), self.path)
+            save(self.text(), self.path, RESULTS)
             self._due = time.monotonic() + 20 * (time.monotonic() - began)  # saving stays a small part
 
 

@@ -15,10 +15,15 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from harness.claims.result import Result, Verdict
 from harness.model.errors import unknown
-from harness.model.files import save
+from harness.model.files import FileKind, require_writable, save
 from harness.report.plots import Plot, as_csv, plots
 
-FORMATS = ("pdf", "svg", "png", "csv")
+FORMATS = {
+    "pdf": FileKind("a plot", rb"%PDF-"),
+    "svg": FileKind("a plot", rb"<\?xml.{0,2000}Matplotlib"),
+    "png": FileKind("a plot", rb"\x89PNG.{0,200}Matplotlib"),
+    "csv": FileKind("a plot's numbers", rb"(curve,[^\n]*,value,low,high|[^\n]*,measured,claimed,verdict)\n"),
+}
 INK, SHADE = "#222222", "#888888"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")  # Okabe and Ito's
 DASHES = ("solid", (0, (5, 1.5)), (0, (4, 1, 1, 1)), (0, (1, 1)))
@@ -66,17 +71,22 @@ def inline(plot: Plot) -> str:
     return "".join(part for part in parts if not part.isspace())
 
 
-def save_all(results: Iterable[tuple[str, Result, Result | None]], folder: Path, kind: str) -> list[Path]:
-    """Each picture of each result, given with its name and its baseline, as a file of its own."""
+def require_format(folder: Path, kind: str) -> None:
+    """Refuse a format or a folder that plots cannot be saved in."""
     if kind not in FORMATS:
         raise unknown("format", kind, FORMATS)
+    require_writable(folder / f".plot.{kind}", FORMATS[kind])
+
+
+def save_all(results: Iterable[tuple[str, Result, Result | None]], folder: Path, kind: str) -> list[Path]:
+    """Each picture of each result, given with its name and its baseline, as a file of its own."""
     paths: dict[str, Path] = {}
     for name, result, old in results:
         for plot in plots(result, old):
             stem = re.sub(r"[^\w.]+", "-", f"{name[-120:]} {plot.name}").strip("-.")
             stem += f"-{len(paths)}" * (stem.lower() in paths)
             paths[stem.lower()] = path = folder / f"{stem}.{kind}"
-            save(as_csv(plot) if kind == "csv" else render(plot, kind), path)
+            save(as_csv(plot) if kind == "csv" else render(plot, kind), path, FORMATS[kind])
     return list(paths.values())
 
 

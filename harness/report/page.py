@@ -7,12 +7,14 @@ import jinja2
 from markupsafe import Markup
 
 from harness.claims.result import Result, count
+from harness.model.files import FileKind
 from harness.report import figures, wording
 from harness.report.compare import Change, Comparison, Gate, keyed
 from harness.report.document import Document
 from harness.report.maths import mathml
 from harness.report.plots import plots
 
+PAGE = FileKind("a ratecheck report", rb"\s*<!DOCTYPE html>.{0,500}<title>ratecheck: ")
 TYPESET = ("loss", "step")
 
 

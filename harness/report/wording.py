@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.claims.result import Result, Verdict, count
+from harness.claims.result import DataTaken, Result, Verdict, count
 
 AUDITED = {Verdict.SUPPORTED: "agrees", Verdict.REFUTED: "departs", Verdict.INCONCLUSIVE: "not judged"}
 
@@ -69,7 +69,17 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         f"{result.variable} = {first} to {last}, {'no sampling' if result.engine == 'exact' else work}",
     )
     yield from ((key, _short(value)) for key, value in result.experiment.items())
+    yield from (("taken", _data(taken)) for taken in result.data)
     yield from (("theory" * (i == 0), line) for i, line in enumerate(result.theory))
+
+
+def _data(taken: DataTaken) -> str:
+    rows, names = f"{taken.rows:,} row{'s' * (taken.rows != 1)}", taken.features
+    if taken.target is None:
+        return rows
+    shown = names if len(names) <= 24 else [*names[:20], f"... ({len(names):,} in all) ...", names[-1]]
+    classes = " ({} is negative, {} is positive)".format(*taken.classes) if taken.classes else ""
+    return f"{rows}; features: {', '.join(shown)}; target: {taken.target}{classes}"
 
 
 def _short(value: Any) -> str:

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from harness import Experiment, InputError, check, run
 from harness.claims.language import read_claim
-from harness.model import formula
+from harness.model import spelling
 from harness.stats.quantiles import pseudo_values, quantile_limits
 
 SQUARE = {"loss": "x^2/2", "step": "0.5/n"}  # without noise: 1, 1/2, 3/8, 5/16
+BY_VALUES = " (read off far values, as algebra cannot tell)"
 
 
 def curve(metric="x", engine="cpu", **keys):
@@ -67,15 +68,43 @@ def test_the_exact_engine_at_a_horizon_agrees_with_the_recursion(step):
         ("x == versus", {"versus": {"method": "msgd(0)"}, "noise": "uniform(1)"}, "supported"),
         ("x == versus", {"versus": {"step": "0.5/n + 1e-9"}, "noise": "uniform(1)"}, "refuted"),
         ("x == versus", {"versus": {"step": "1/n"}, "start": 0}, "inconclusive"),
-        ("cumsum(1/sqrt(n)) <= 2*sqrt(n) - 1", {}, "supported"),
-        ("cumsum(1/sqrt(n)) <= 2*(sqrt(n) - 1)", {}, "refuted"),
-        ("cumsum(step) >= log(n)/2", {}, "supported"),
-        ("cumsum(n) == n*(n + 1)/2", {}, "supported"),
+        ("E[gap] = O(0.9^n)", {"step": 0.5, "noise": 0}, "supported"),
+        ("E[gap] = Theta(1/sqrt(n))", {"step": "sqrt(n + 1) - sqrt(n)", "noise": None}, "supported"),
+        # The gradient is a constant, which is also a number in the step.
+        (
+            "E[gap] = O(1/n)",
+            {"loss": "x", "domain": "box(-1, 1)", "minimizer": -1, "step": "1/n"},
+            "supported",
+        ),
+        (
+            "E[gap] = O(1/n)",
+            {"loss": "x", "domain": "box(-1, 1)", "minimizer": -1, "step": "1/(n*g_sq)"},
+            "supported",
+        ),
     ],
 )
 def test_verdicts(claim, keys, verdict):
     result = check(claim, Experiment(**{**SQUARE, "noise": "none", **keys}))
     assert result.verdict == verdict, result.reason
+
+
+@pytest.mark.parametrize(
+    ("claim", "keys", "verdict"),
+    [
+        ("cumsum(1/sqrt(n)) <= 2*sqrt(n) - 1", {}, "supported"),
+        ("cumsum(1/sqrt(n)) <= 2*(sqrt(n) - 1)", {}, "refuted"),
+        ("cumsum(step) >= log(n)/2", {"step": "0.5/n"}, "supported"),
+        ("cumsum(n) == n*(n + 1)/2", {}, "supported"),
+    ],
+)
+def test_relations(claim, keys, verdict):
+    assert check(claim, Experiment(**keys)).verdict == verdict
+
+
+@pytest.mark.parametrize("order", ["Omega", "omega", "Ω", "Omega "])
+def test_any_spelling_of_a_lower_bound_is_nearer_to_failing_where_the_curve_is_steeper(order):
+    result = check(f"E[gap] = {order}(1/n)", Experiment(loss="x^2/2", step="0.3/n"))
+    assert result.nearness == pytest.approx(-0.4, abs=0.01)
 
 
 def test_chaos_does_not_refute_an_equivalence():
@@ -105,6 +134,7 @@ def test_with_no_claim_it_suggests_one(keys, suggestion, seed):
     ("step", "sums"),
     [
         ("1/sqrt(n)", "Σε = ∞, Σε² = ∞, Σε^(2+η) < ∞ for η > 0"),
+        ("1 - exp(-1/n)", "Σε = ∞, Σε² < ∞, Σε^(2+η) < ∞ for every η ≥ 0" + BY_VALUES),
         ("n^-0.4", "Σε = ∞, Σε² = ∞, Σε^(2+η) < ∞ for η > 0.5"),
         ("0.1", "Σε = ∞, Σε² = ∞, Σε^(2+η) = ∞ for every η"),
         ("1/((n + 9)*log(n + 9)*log(log(n + 9)))", "Σε = ∞, Σε² < ∞, Σε^(2+η) < ∞ for every η ≥ 0"),
@@ -123,6 +153,20 @@ def test_the_sums_of_the_steps(step, sums):
         ("E[gap] < versus", {"versus": {"stepp": 1}}, r"\[versus\] unknown key 'stepp'"),
         ("E[gap] <= versus", {"versus": {"step": 1}}, "a comparison is"),
         ("gap -> 0 a.s.", {"step": "1/T"}, "cannot use T"),
+        ("E[gap] = O~(1/n)", {}, "log factors"),
+        ("E[sum(grad_sq)] = O(1)", {}, r"best\(m\) and mean\(m\)"),
+        ("E[min(2*gap)] = O(1)", {}, r"best\(m\) and mean\(m\)"),
+        ("E[gap] = O(h^2)", {"step": "h", "vary": {"h": "0.01..0.1"}}, "order in 'h'"),
+        ("E[gap] = O(h + 1/n)", {"step": "h", "let": {"h": 0.1}}, "order in 'h'"),
+        ("E[gap] = O(h/n)", {"step": "h/n", "vary": {"h": "1..2"}}, "order in 'h'"),
+        ("E[gap] = O(step)", {"step": 0.1}, "order in 'step'"),
+        ("E[gap] = O(1)", {"noise": 0.5}, r"gaussian\(0.5\)"),
+        ("E[gap] = O(1)", {"noise": "spikes(2, 1)"}, "1 at most"),
+        ("E[gap] = O(1)", {"method": "torch_sgd(0.9, 0, 0.01)"}, "nesterov is true or false"),
+        ("E[gap] = O(1)", {"method": "torch_sgd(0.9, 0, 0, True)"}, "weight_decay is a number"),
+        ("E[gap] = O(1)", {"method": "adam(beta1=1.5)"}, "beta1 is 1.5 at n = 1"),
+        ("E[gap] = O(1)", {"method": "adagrad(eps=-1)"}, "eps is -1"),
+        ("E[gap] = O(1)", {"rule": {"update": ["X = x - step*g"]}}, "sets 'X'"),
         ("gap <= 1/n", {}, r"say what is meant: E\[gap\]"),
         ("Q[gap] <= 1", {}, "write a quantile as"),
         ("Q[gap, 1] <= 1", {}, "share from"),
@@ -178,7 +222,7 @@ def test_a_claim_reads_back_as_it_is_printed(text):
         claim = read_claim(text)
     except InputError:
         return
-    assert read_claim(formula.tidy(text)) == claim
+    assert read_claim(spelling.tidy(text)) == claim
 
 
 def test_quantile_limits_and_errors_have_their_stated_level(seed):

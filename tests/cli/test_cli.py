@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import os
 import shlex
@@ -116,12 +117,44 @@ def test_files_as_windows_saves_them(file, encode):
             9,
         ],
         ["check", "E[gap] = O(n^-0.85)", "--loss", "x^2/2 + sin(x)^2/4", "--step", "0.5/n^0.75"],
+        ["check", *SQUARE, "--claim", "-1 + gap -> 0 a.s.", "--budget", 1e7],
+        ["check", "FILE", "--step", "0.1/n^0.7"],
         ["run", "gap", *SQUARE, "--paths", 100, "--steps", 50],
         ["theorems", "jin-3.4", "--form", "tight", "--seed", 4],
     ],
 )
 def test_the_replay_command_repeats_the_result(file, args):
     (first,) = results(*[file if arg == "FILE" else arg for arg in args])
+    assert results(*shlex.split(first["replay"])[1:]) == [first]
+
+
+@pytest.mark.parametrize("flag", [["--margin", 0.05], ["--iterate", "last"]])
+def test_a_flag_that_restores_a_default_over_a_file_is_replayed(tmp_path, monkeypatch, flag):
+    monkeypatch.chdir(tmp_path)
+    keys = 'claim = "E[gap] = O(1/n)"\nloss = "x^2/2"\nstep = "0.44/n"\nmargin = 0.2\niterate = "average"'
+    (tmp_path / "-m.toml").write_text(keys)
+    (first,) = results("check", "./-m.toml", *flag)
+    assert results(*shlex.split(first["replay"])[1:]) == [first] != results("check", "./-m.toml")
+
+
+def test_a_misspelt_name_is_refused_and_one_that_some_claim_uses_is_not(file):
+    done = ratecheck("check", file, "--let", "C=0.2")
+    assert (done.exit_code, "'C' is used by no formula; did you mean 'c'?" in done.stderr) == (2, True)
+    both = results("check", "E[gap] <= b", "E[gap] = O(1)", *SQUARE, "--let", "b=1")
+    assert [result["experiment"].get("let") for result in both] == [{"b": 1}, None]
+
+
+def test_version():
+    assert ratecheck("--version").stdout == f"ratecheck {importlib.metadata.version('ratecheck')}\n"
+
+
+def test_a_result_over_data_shows_what_was_taken(tmp_path):
+    (tmp_path / "d.csv").write_text("Id,u,v,kind\n1,1,5,cat\n2,2,3,dog\n3,1,4,dog\n4,-1,2,cat\n")
+    args = ["run", "loss", "--loss", "logistic", "--data", tmp_path / "d.csv", "--step", 1, "--steps", 2]
+    args += ["--features", "v,u", "--header", "true"]
+    assert "4 rows; features: v, u; target: kind (cat is negative, dog is" in ratecheck(*args).stdout
+    (first,) = results(*args)
+    assert first["data"] == [{"rows": 4, "features": ["v", "u"], "target": "kind", "classes": ["cat", "dog"]}]
     assert results(*shlex.split(first["replay"])[1:]) == [first]
 
 
@@ -180,6 +213,12 @@ def test_theorems_lists_and_tabulates():
         (["run", "gap", *SQUARE, "--paths", 10**9], "do not fit in memory"),
         (["run", "gap", *SQUARE, "--steps", 0], "steps from 1"),
         (["theorems", "jin-9"], "unknown statement"),
+        (["theorems", "--list", "--seed", 0], "--seed has no effect"),
+        (["check", "E[gap] = O(1/n)", *SQUARE, "--format", "png"], "only with --figures"),
+        (["check", "E[gap] = O(1/n)", *SQUARE, "--claim", "E[gap] = O(1)"], "--claim replaces"),
+        (["check", "E[gap] = O(1/n)", *SQUARE, "--engine", "exact", "--threads", 1], "threads has"),
+        (["run", "E[gap] <= 1", *SQUARE, "--to", 9], "--to has no effect"),
+        (["sweep", "gap", "--loss", "x^2", "--step", "c", "--vary", "c=0.1,0.2", "--points", 5], "--points"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(args, cause):
@@ -194,6 +233,9 @@ def test_bad_input_gets_one_line_and_status_2(args, cause):
         (b"loss = x^2", "formulas go in quotes"),
         (CLAIM.encode("utf-16"), "save it as UTF-8"),
         (b"steps = 1", "did you mean 'step'"),
+        (b"optimizer = 'adam'", "did you mean 'method'"),
+        (b"seed = 1", "the flag --seed"),
+        (CLAIM.encode() + b"budget = 1e7", "'budget' is under [let]"),
         (b"", "'loss' is missing"),
     ],
 )

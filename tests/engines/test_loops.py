@@ -80,8 +80,15 @@ def test_every_kind_in_the_shortest_passes(program, agree, shortest_passes):
 
 def formulas(*leaves):
     def longer(inner):
-        shapes = ("{} + {}", "({})*({})", "where({} < 0.2, {}, 1/n)", "max({}, {})", "tanh({})", "sum({})/7")
-        shapes += ("max({})", "prefix({})/7", "sin({})", "M @ (({})*x)", "abs({})^1.5/9")
+        shapes = (
+            "{} + {}",
+            "({})*({})",
+            "where({} < 0.2, {}, 1/n)",
+            "max({}, {})",
+            "tanh({})",
+            "sum({} + 0*x)/7",
+        )
+        shapes += ("max({} + 0*x)", "prefix({} + 0*x)/7", "sin({})", "M @ (({})*x)", "abs({})^1.5/9")
         return st.builds(lambda shape, a, b: shape.format(a, b), st.sampled_from(shapes), inner, inner)
 
     return st.recursive(st.sampled_from(leaves), longer, max_leaves=6)
@@ -92,7 +99,13 @@ def formulas(*leaves):
 def test_any_rule(texts):
     rule = {
         "state": {"v": "x/2", "s": "0.3"},
-        "update": [f"y = {texts[0]}", f"r = max({texts[1]})", f"v = {texts[2]}", "s = r", "x = tanh(y + g)"],
+        "update": [
+            f"y = {texts[0]}",
+            f"r = max({texts[1]} + 0*x)",
+            f"v = {texts[2]}",
+            "s = r",
+            "x = tanh(y + g)",
+        ],
     }
     let = {"M": TALL[:7], "c": TALL[0]}
     system = System(Experiment(loss="x1*x7 + norm(x)^2", start=START, step=1, rule=rule, let=let))

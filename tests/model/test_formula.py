@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import InputError
-from harness.model import formula, graph
+from harness.model import formula, graph, spelling
 from harness.model.asymptote import Asymptote, settles_at
 from harness.model.sequences import Sequence
 
@@ -19,6 +19,8 @@ def sequence(text):
     ("text", "value"),
     [
         ("n^2/2", 8),
+        ("(n^3)/4 + n^(3/2) + n^3/3*3 + n^-0.5/2", 88.25),
+        ("n⁻¹ + 2ⁿ + n¹⁰/n⁹", 20.25),
         ("-n^2", -16),
         ("2^n^0.5", 4),
         ("n**-0.5", 0.5),
@@ -42,6 +44,26 @@ def test_values_at_4(text, value):
     ("text", "cause"),
     [
         ("n^-1/2", r"write \^\(-1/2\)"),
+        ("1/n^3/4", r"write \^\(3/4\) for a fractional power, or \(n\^3\)/4 to divide"),
+        ("1/(n + 1)**2/3", r"write \^\(2/3\)"),
+        ("1/n^6/10", "two ways"),
+        ("2*log(n)^3/2", "two ways"),
+        ("n^-p/2", "two ways"),
+        ("n^1/p", "two ways"),
+        ("abs(x)^3/2", "two ways"),
+        ("1/2n", r"write /\(2\*n\) or /2\*n"),
+        ("n^2p", r"write \^\(2\*p\)"),
+        ("log^2(n)", r"log\(n\)\^2"),
+        ("log n", "in brackets"),
+        ("1 if n < 9 else 1/n", r"where\(condition"),
+        (r"\frac{1}{n}", "LaTeX"),
+        ("||x||^2", r"norm\(x\)"),
+        ("|x|", r"abs\(x\)"),
+        ("np.sqrt(n)", "library's name"),
+        ("min(1, n/1,000)", "without commas"),
+        ("0,5/n", "decimals with a point"),
+        ("sum(1/n)", "cumsum"),
+        ("max(n^2)", "one number"),
         ("2n", r"2\*n"),
         ("3(n + 1)", "with a star"),
         ("lambda*n", "cannot be a name"),
@@ -75,7 +97,7 @@ def test_any_text_is_read_or_refused_and_reads_back_the_same(text):
         node = formula.read(text, {"n": graph.N})
     except InputError:
         return
-    assert formula.read(formula.tidy(text), {"n": graph.N}) is node
+    assert formula.read(spelling.tidy(text), {"n": graph.N}) is node
 
 
 def test_values_survive_overflow_on_the_way():
@@ -106,6 +128,13 @@ def test_running_sums_do_not_depend_on_the_order_of_asking():
         ("1/(n*log(n + 1)^2)", -1, True, True),
         ("gamma(n)/gamma(n + 0.5)", -0.5, True, False),
         ("0.5^floor(log2(n))", -1, True, False),
+        ("sqrt(n + 1) - sqrt(n)", -0.5, True, False),
+        ("1 - exp(-1/n)", -1, True, False),
+        ("log((n + 1)/n)", -1, True, False),
+        ("1 - cos(1/n)", -2, True, True),
+        ("sqrt(n^2 + 1) - n", -1, True, False),
+        ("1/n - 1/(n + 1)", -2, True, True),
+        ("1 - 0.5^(1/sqrt(n))", -0.5, True, False),
         ("n^-1.01", -1.01, True, True),
         ("exp(-sqrt(n))", -math.inf, True, True),
         ("where(n < 1000, 1, 0)", -math.inf, True, True),

@@ -113,3 +113,28 @@ def test_keys_that_are_misspelt_or_slipped_under_a_table():
         Experiment.from_keys({"minimiser": 0})
     with pytest.raises(InputError, match=r"'step' is under \[let\]"):
         Experiment.from_keys({"let": {"c": 1, "step": "c/n"}})
+
+
+@pytest.mark.parametrize("ridge", ["0.1*norm(x)^2/2", "0.05*dot(x, x)", "0.1/2*sum(x*x)", "0.05*x1*x1"])
+@pytest.mark.parametrize(
+    "fit", ["log(1 + exp(-(2*b - 1)*dot(a, x)))", "log(1 + exp(dot(a, x))) - b*dot(a, x)"]
+)
+def test_ridge_logistic_regression_as_a_formula_finds_its_minimiser(fit, ridge):
+    """With one row (1, 1), the minimiser solves 0.1*x = 1/(1 + e^x)."""
+    (x,) = System(Experiment(loss=f"{fit} + {ridge}", data=[[1, 1]], step=1)).minimizer
+    assert 0.1 * x == pytest.approx(1 / (1 + np.exp(x)))
+
+
+def test_a_separable_quadratic_finds_its_minimiser_in_any_dimension():
+    system = System(Experiment(loss="sum((x - index)^2/index^2)/2 - 7", dimension=10_000, step=1))
+    assert system.minimizer == pytest.approx(np.arange(1, 10_001))
+
+
+def test_a_long_chain_of_names():
+    let = {"c0": 1} | {f"c{i}": f"c{i - 1} + 1" for i in range(1, 2000)}
+    assert System(Experiment(loss="x^2", step="c1999", let=let)).schedule(1) == 2000
+
+
+def test_a_sum_over_a_vector_of_one_coordinate_is_read():
+    system = System(Experiment(loss="sum(w*x^2)", step="1/sum(w*n)", let={"w": "2*index"}))
+    assert system.schedule(4) == 1 / 8

@@ -33,6 +33,8 @@ def run_experiment(
             "this needs the 'experiments' extra: run pip install '.[experiments]' in ratecheck's folder"
         )
     if name == "boston":
+        if data or checkpoints:
+            raise InputError("--data and --checkpoints have an effect only on the CIFAR experiments")
         from theorems.experiments.boston import boston
 
         return boston(seed, seeds or 20, epochs, scale)

@@ -33,7 +33,8 @@ def gradient(loss: Node, x: Node) -> Node:
     for node in reversed(nodes):
         if node in coordinates:
             parts = graph.stack([coordinates[node].get(i, ZERO) for i in range(node.size)])
-            adjoints[node], guards[node] = adjoints.get(node, ZERO) + parts, None
+            whole = _guarded(adjoints.get(node, ZERO), guards.get(node))
+            adjoints[node], guards[node] = whole + parts, None
         if node not in live or node not in adjoints:
             continue
         for place, arg in enumerate(node.args):

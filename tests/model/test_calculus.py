@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from harness.model import calculus, graph
@@ -31,6 +31,8 @@ def loss(text):
     return FormulaLoss(text, X, SCOPE, None)
 
 
+@example("min(x, x1)")
+@example("where(x > 0, sqrt(x), x1)")
 @given(formulas)
 def test_gradients_match_finite_differences(text):
     function, point = loss(f"sum({text})"), np.array([0.4137, -1.2719, 0.8573])

@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from scipy import stats
 
-from harness import Experiment, Result, check
+from ratecheck import Experiment, Result, check
 
 # kind: its share of the true claims, and the errors that its false claims have
 KINDS = {

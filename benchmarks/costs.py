@@ -27,7 +27,7 @@ print(time.perf_counter() - began)
 RUN = [
     sys.executable,
     "-m",
-    "harness",
+    "ratecheck",
     "run",
     "grad_sq",
     "--loss",

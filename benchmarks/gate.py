@@ -10,8 +10,8 @@ import secrets
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from harness import Experiment, Result, check
-from harness.report.compare import Gate
+from ratecheck import Experiment, Result, check
+from ratecheck.regression.compare import Gate
 
 # Each with the exponent of its mean square.
 PROBLEMS = (

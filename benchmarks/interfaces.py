@@ -16,13 +16,13 @@ LOSS, STEP, CLAIM = "x^2/2 + log(1 + x^2)", "0.4/n^0.6", "E[gap] = O(n^-0.6)"
 FILE = f'claim = "{CLAIM}"\nloss = "{LOSS}"\nstep = "{STEP}"\n'
 WARM = f"""
 import time
-from harness import Experiment, check
+from ratecheck import Experiment, check
 for seed in (0, 1):
     began = time.perf_counter()
     check("{CLAIM}", Experiment(loss="{LOSS}", step="{STEP}"), seed=seed)
 print(time.perf_counter() - began)
 """
-RATECHECK, PYTEST = [sys.executable, "-m", "harness"], [sys.executable, "-m", "pytest", "-q"]
+RATECHECK, PYTEST = [sys.executable, "-m", "ratecheck"], [sys.executable, "-m", "pytest", "-q"]
 
 
 def timed(*command: object) -> tuple[float, float]:

@@ -6,10 +6,10 @@ python benchmarks/power.py
 import statistics
 from unittest import mock
 
-from harness import Experiment
-from harness.claims import rate
-from harness.claims.decide import Check, decide
-from harness.claims.settings import Settings
+from ratecheck import Experiment
+from ratecheck.checking.check import Check, decide
+from ratecheck.claims import rate
+from ratecheck.ensemble.settings import Settings
 
 CASES = {
     "x^2 + 3*sin(x)^2, steps 1/(n + 7)": ("1/n", {"loss": "x^2 + 3*sin(x)^2", "step": "1/(n + 7)"}),

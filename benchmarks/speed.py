@@ -16,11 +16,11 @@ import numpy as np
 import peers
 from cases import CASES, UNTUNED, Case
 
-from harness import Experiment
-from harness.engines.choice import simulator
-from harness.engines.jobs import Job
-from harness.engines.lowering import Tally, lower
-from harness.model.system import System
+from ratecheck import Experiment
+from ratecheck.engines.choice import simulator
+from ratecheck.engines.jobs import Job
+from ratecheck.engines.lowering import Tally, lower
+from ratecheck.model.system import System
 
 PATHS = (500, 100_000)
 

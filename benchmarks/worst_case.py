@@ -39,7 +39,7 @@ def worst_case(steps: int) -> str:
 
 
 def one_instance(steps: int) -> str:
-    from harness import Experiment, check
+    from ratecheck import Experiment, check
 
     loss = "0.275*x^2 + 0.225*sin(x)^2"  # its curvature runs from 0.1 to 1
     experiment = Experiment(loss=loss, method=f"msgd({ALPHA})", step=f"{STEP}/sqrt(n)", to=steps)

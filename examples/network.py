@@ -2,7 +2,7 @@
 
 import torch
 
-from harness import Experiment, ModuleLoss, check
+from ratecheck import Experiment, ModuleLoss, check
 
 torch.manual_seed(0)
 inputs = torch.randn(64, 2)

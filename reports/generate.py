@@ -2,7 +2,7 @@
 
     python reports/generate.py
 
-Run it after `tox -e theorems -- --rate-update`. A test fails while they are out of date.
+Run it after updating reports/baseline.json. A test fails while they are out of date.
 """
 
 import re
@@ -10,10 +10,11 @@ import sys
 import textwrap
 from pathlib import Path
 
-from harness import Counterexample, Result, Theorem
-from harness.claims import replay
-from harness.report import document, terminal, wording
-from theorems import catalogue
+from ratecheck import Counterexample, Result, Theorem
+from ratecheck.checking import replay
+from ratecheck.report import terminal, wording
+from ratecheck.results import document
+from ratecheck_theorems import catalogue
 
 ROOT = Path(__file__).parents[1]
 HEAD = """# The catalogue
@@ -21,7 +22,8 @@ HEAD = """# The catalogue
 <!-- Written by reports/generate.py from theorems/ and reports/baseline.json. Edit those. -->
 
 `pytest -m theorem` and `ratecheck theorems` check these statements. Once installed, use
-`pytest -m theorem --pyargs theorems`. [Adding a theorem](adding-a-theorem.md) explains the four forms.
+`pytest -m theorem --pyargs ratecheck_theorems`.
+[Adding a theorem](adding-a-theorem.md) explains the four forms.
 
 The sources are Jin, He, Chen, Cheng and Gupta, "Revisit last-iterate convergence of mSGD under milder
 requirement on step size", and Yutong Dai's slides "Momentum: Last Iterate Convergence and Variance Reduction"
@@ -59,7 +61,7 @@ def section(theorem: Theorem, results: Results) -> str:
     module = next(
         m
         for name, m in sys.modules.items()
-        if name.startswith("theorems.") and vars(m).get("theorem") is theorem
+        if name.startswith("ratecheck_theorems.") and vars(m).get("theorem") is theorem
     )
     printed = results[f"{theorem.id} (printed)"]
     parts = [f"## {theorem.id}", "> " + paragraph(theorem.statement).replace("\n", "\n> ")]

@@ -1,7 +1,10 @@
+import dataclasses
 import os
 
 import hypothesis
 import pytest
+
+from ratecheck import Experiment, check, sweep
 
 pytest_plugins = ["pytester"]
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # with a worker on each core, torch's threads only wait
@@ -22,7 +25,7 @@ def seed(request):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
-        from harness.engines.choice import has_gpu
+        from ratecheck.engines.choice import has_gpu
 
         if not has_gpu():
             pytest.skip("no CUDA device")
@@ -36,3 +39,27 @@ def own_cache(request, tmp_path_factory):
             "RATECHECK_CACHE", os.environ.get("RATECHECK_CACHE", str(tmp_path_factory.mktemp("cache")))
         )
         yield
+
+
+HOSTILE = '<img src=x onerror="console.error(1)">$x^2$ | *a* </script>'
+
+
+@pytest.fixture(scope="session")
+def results():
+    """One of each kind."""
+    square = Experiment(loss="x^2/2", step="1/sqrt(n)")
+    found = {
+        "rate": check("E[gap] = O(1/sqrt(n))", square),
+        "bound": check("Q[gap, 0.9] <= 3/sqrt(n)", square.updated({"to": 200})),
+        "paths": check("grad_norm -> 0 a.s.", square),
+        "hitting": check("P(tau(gap < 0.1) >= n) = O(1/n)", square),
+        "versus": check("E[gap] < versus", square.updated({"versus": {"step": 0.5}})),
+        "same": check("x == versus", square.updated({"versus": {"method": "msgd(0)"}, "to": 50})),
+        "relation": check("cumsum(1/n) <= 1 + log(n)", Experiment()),
+        "overflow": check("E[gap] = O(1)", square.updated({"step": 1e200})),
+        "map": sweep(
+            "E[gap] = O(n^-p)", square.updated({"step": "c/n^p", "vary": {"c": [0.2, 2], "p": [0.5, 1]}})
+        ),
+        HOSTILE: check("E[gap] = O(1/n)", square.updated({"step": "c/n", "vary": {"c": "0.2..1"}})),
+    }
+    return [dataclasses.replace(result, id=name) for name, result in found.items()]

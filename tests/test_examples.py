@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import check, run
-from harness.claims.claim_files import ClaimFile, name_of
+from ratecheck import check, run
+from ratecheck.checking.claim_files import ClaimFile, name_of
 
 FOLDER = Path(__file__).parents[1] / "examples"
 PATHS = 4000

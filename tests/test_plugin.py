@@ -7,7 +7,7 @@ import pytest
 
 FILE = 'claim = "E[gap] = O(n^-0.4)"\nloss = "x^2/2"\nstep = "1/sqrt(n)"\nnoise = "gaussian({})"\n'
 TEST = """
-from harness import Experiment
+from ratecheck import Experiment
 
 def test_mine(ratecheck):
     result = ratecheck("E[gap] = O(1/n)", Experiment(loss="x^2/2", step="{}/n"))

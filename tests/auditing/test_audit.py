@@ -11,8 +11,8 @@ torch = pytest.importorskip("torch")
 from torch.optim import SGD, Adagrad, Adam, AdamW, RMSprop  # noqa: E402
 from torch.optim import lr_scheduler as schedulers  # noqa: E402
 
-from harness import InputError, audit  # noqa: E402
-from harness.cli.app import app  # noqa: E402
+from ratecheck import InputError, audit  # noqa: E402
+from ratecheck.cli.app import app  # noqa: E402
 
 FILE = Path(__file__).with_name("optimizer_bugs.py")
 BUGS = runpy.run_path(str(FILE))

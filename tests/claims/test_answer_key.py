@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Experiment, check
+from ratecheck import Experiment, check
 
 CASES = tomllib.loads(Path(__file__).with_name("answer_key.toml").read_text(encoding="utf-8"))["case"]
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import Experiment, InputError, check, run
-from harness.claims.language import read_claim
-from harness.engines import choice
+from ratecheck import Experiment, InputError, check, run
+from ratecheck.claims.parse import read_claim
+from ratecheck.engines import choice
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import Experiment, InputError, check, run
-from harness.claims.language import read_claim
-from harness.model import spelling
-from harness.stats.quantiles import pseudo_values, quantile_limits
+from ratecheck import Experiment, InputError, check, run
+from ratecheck.claims.parse import read_claim
+from ratecheck.expr import spelling
+from ratecheck.stats.quantiles import pseudo_values, quantile_limits
 
 SQUARE = {"loss": "x^2/2", "step": "0.5/n"}  # without noise: 1, 1/2, 3/8, 5/16
 BY_VALUES = " (read off far values, as algebra cannot tell)"

@@ -10,7 +10,7 @@ import time
 import pytest
 from typer.testing import CliRunner
 
-from harness.cli.app import app
+from ratecheck.cli.app import app
 
 CLAIM = """\
 claim = "E[grad_sq] = O(n^-0.7)"
@@ -249,7 +249,7 @@ def test_bad_files_are_named_before_anything_runs(file, tmp_path, content, cause
 
 def test_help_imports_no_numerical_library():
     printed = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "harness", "--help"],
+        [sys.executable, "-X", "importtime", "-m", "ratecheck", "--help"],
         capture_output=True,
         text=True,
         check=True,
@@ -288,7 +288,7 @@ def test_an_interrupt_ends_an_endless_run_and_keeps_what_was_finished(tmp_path, 
         (tmp_path / f"{name}.toml").write_text(
             f'claim = "E[gap] <= 9"\nloss = "x^2"\nstep = 0.1\nto = {last}'
         )
-    command = f"-m harness check short.toml endless.toml --budget 1e15 --out r.json --engine {engine}"
+    command = f"-m ratecheck check short.toml endless.toml --budget 1e15 --out r.json --engine {engine}"
     interrupt(command.split(), tmp_path / "r.json")
     assert [result["id"] for result in json.loads((tmp_path / "r.json").read_text())["results"]] == ["short"]
 
@@ -299,8 +299,8 @@ def test_an_interrupt_does_not_wait_for_the_compiler(tmp_path, engine):
         pytest.importorskip("triton")
     code = f"""
 import pathlib, threading
-from harness import cli
-from harness.engines import {engine} as engine
+from ratecheck import cli
+from ratecheck.engines.{engine} import launch as engine
 engine._compiled = lambda *_: pathlib.Path("compiling").touch() or threading.Event().wait()
 cli.main()
 """

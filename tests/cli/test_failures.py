@@ -8,11 +8,11 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from harness.cli import commands
-from harness.cli.app import app
+from ratecheck.cli import commands
+from ratecheck.cli.app import app
 
 CLAIM = 'claim = "E[gap] = O(1/n)"\nloss = "least_squares"\ndata = "my-curve.csv"\nstep = "2/(n + 9)"\n'
-CHECK = [sys.executable, "-m", "harness", "check", "E[gap] = O(1/n)", "--loss", "x^2/2", "--step", "1/n"]
+CHECK = [sys.executable, "-m", "ratecheck", "check", "E[gap] = O(1/n)", "--loss", "x^2/2", "--step", "1/n"]
 
 
 def ratecheck(line):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from harness import Experiment
-from harness.engines.choice import simulator
-from harness.engines.jobs import Job
-from harness.engines.lowering import Tally, lower
-from harness.model.graph import N, apply, where
-from harness.model.system import System
+from ratecheck import Experiment
+from ratecheck.engines.choice import simulator
+from ratecheck.engines.jobs import Job
+from ratecheck.engines.lowering import Tally, lower
+from ratecheck.expr.graph import N, apply, where
+from ratecheck.model.system import System
 
 ROWS = np.random.default_rng(0).normal(size=(7, 4))
 BOWL = {"loss": "(x1 - 1)^2/2 + (x2 + 2)^2 + x3^2 + x1*x3/2", "minimizer": [8 / 7, -2, -2 / 7]}

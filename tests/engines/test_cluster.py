@@ -14,12 +14,12 @@ from pathlib import Path
 
 import pytest
 
-import harness
-from harness import Experiment, InputError, check, run
-from harness.claims.request import Request
-from harness.claims.settings import Settings
-from harness.engines import cluster
-from harness.model.errors import RunError
+import ratecheck
+from ratecheck import Experiment, InputError, check, run
+from ratecheck.checking.request import Request
+from ratecheck.engines import cluster
+from ratecheck.ensemble.settings import Settings
+from ratecheck.errors import RunError
 
 WAVY = Experiment(loss="sum(x^2 + 3*sin(x)^2)", start=[1, 2, 3], method="msgd(0.9)", step="0.02/sqrt(n)")
 
@@ -52,7 +52,7 @@ def test_the_command_equals_the_local_one(client, engine):
     command = [
         sys.executable,
         "-m",
-        "harness",
+        "ratecheck",
         "run",
         "grad_sq",
         "--loss",
@@ -107,7 +107,7 @@ asyncio.run(serve())
 ENDLESS = f"""
 import sys
 import {cluster.__name__} as cluster
-from {harness.__name__} import Experiment
+from {ratecheck.__name__} import Experiment
 from {Request.__module__} import Request, Settings
 cluster.PATIENCE = 3
 try:
@@ -118,7 +118,7 @@ try:
 except cluster.RunError as error:
     print(error)
 """
-HIDDEN = f"import sys; sys.modules[{harness.__name__!r}] = None"
+HIDDEN = f"import sys; sys.modules[{ratecheck.__name__!r}] = None"
 
 
 @pytest.fixture
@@ -166,14 +166,14 @@ def test_workers_without_the_package_or_with_an_edit_are_refused_also_when_late(
         settings = Settings(engine="cpu", executor=client.get_executor(pure=False))
         return Request("grad_sq", WAVY, settings, (1024, steps)).run(progress)
 
-    source = Path(harness.__file__).parent
+    source = Path(ratecheck.__file__).parent
     edited = shutil.copytree(source, tmp_path / "edited" / source.name)
     with (edited / Path(cluster.__file__).relative_to(source)).open("a") as file:
         file.write("PATIENCE += 1\n")
     _, address = start(HIDDEN + SCHEDULER)
     with distributed.Client(address, set_as_default=False) as client:
         bare, _ = start(HIDDEN + WORKER, address)
-        with pytest.raises(RunError, match=rf"cannot load its work .*{harness.__name__}.*install the same"):
+        with pytest.raises(RunError, match=rf"cannot load its work .*{ratecheck.__name__}.*install the same"):
             measure()
         bare.kill()
         start(WORKER, address)

@@ -10,14 +10,16 @@ import time
 import numpy as np
 import pytest
 
-from harness import Experiment, InputError
-from harness.engines import cache, cpu, native
-from harness.engines.choice import simulator
-from harness.engines.jobs import Job, Outcome
-from harness.engines.llvm_source import kernel_source
-from harness.engines.lowering import Kernel, lower
-from harness.model import graph
-from harness.model.system import System
+from ratecheck import Experiment, InputError
+from ratecheck.engines import cache
+from ratecheck.engines.choice import simulator
+from ratecheck.engines.cpu import launch as cpu
+from ratecheck.engines.cpu import native
+from ratecheck.engines.cpu.llvm_source import kernel_source
+from ratecheck.engines.jobs import Job, Outcome
+from ratecheck.engines.lowering import Kernel, lower
+from ratecheck.expr import graph
+from ratecheck.model.system import System
 
 
 def test_threads_and_stretches_do_not_change_a_bit(program, simulate, seed):
@@ -131,7 +133,7 @@ def test_a_child_forked_while_a_thread_holds_a_lock_can_compile(programs, simula
 
 def test_a_forked_child_has_compilers_for_the_gpu():
     pytest.importorskip("triton")
-    from harness.engines import gpu
+    from ratecheck.engines.gpu import launch as gpu
 
     list(gpu._compilers().map(time.sleep, [0.05] * os.cpu_count()))
     assert holds_in_a_forked_child(lambda: gpu._compilers().submit(abs, -2).result() == 2)
@@ -188,7 +190,7 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(tmp_path, monkeypatch):
 
 
 def test_processes_share_the_cache(tmp_path):
-    code = "from harness import *; e = Experiment(loss='x^2', step=0.1)\n"
+    code = "from ratecheck import *; e = Experiment(loss='x^2', step=0.1)\n"
     code += "print(run('gap', e, steps=9, engine='cpu').curve.mean)"
     options = {"env": {**os.environ, "RATECHECK_CACHE": str(tmp_path)}, "stdout": subprocess.PIPE}
     racing = [subprocess.Popen([sys.executable, "-c", code], **options) for _ in range(2)]

@@ -4,11 +4,11 @@ import mpmath
 import numpy as np
 import pytest
 
-from harness import Experiment
-from harness.engines.choice import simulator
-from harness.engines.jobs import Job
-from harness.engines.lowering import lower
-from harness.model.system import System
+from ratecheck import Experiment
+from ratecheck.engines.choice import simulator
+from ratecheck.engines.jobs import Job
+from ratecheck.engines.lowering import lower
+from ratecheck.model.system import System
 
 ENGINES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
 random = np.random.default_rng(0)

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from harness import Experiment, InputError, run
-from harness.engines import exact
+from ratecheck import Experiment, InputError, run
 
 ROWS = np.random.default_rng(1).normal(size=(6, 3))
 BOWL = {"loss": "(x1 - 1)^2/2 + (x2 + 2)^2 + x3^2 + x1*x3/2", "step": "0.2/n^0.6"}
@@ -80,7 +79,7 @@ def test_multiplicative_noise_has_its_factor():
 @pytest.mark.parametrize("name", ["msgd", "shb", "average", "multiplicative"])
 def test_blocks_are_within_their_stated_error_of_single_steps(name, monkeypatch):
     blocks = run("gap", Experiment(**LINEAR[name]), steps=2**15, engine="exact").curve
-    monkeypatch.setattr(exact, "STEPWISE", 2**15)
+    monkeypatch.setattr(moments, "STEPWISE", 2**15)
     steps = np.array(run("gap", Experiment(**LINEAR[name]), steps=2**15, engine="exact").curve.mean)
     assert np.all((blocks.low <= steps) & (steps <= blocks.high))
     np.testing.assert_allclose(blocks.mean, steps, rtol=3e-3)

@@ -5,11 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 
-from harness import Experiment, InputError, check
-from harness.engines import choice, cpu
-from harness.engines.jobs import Job
-from harness.engines.philox import Stream
-from harness.engines.triton_source import fill_source, kernel_source
+from ratecheck import Experiment, InputError, check
+from ratecheck.engines import choice
+from ratecheck.engines.codegen.philox import Stream
+from ratecheck.engines.cpu import launch as cpu
+from ratecheck.engines.gpu.triton_source import fill_source, kernel_source
+from ratecheck.engines.jobs import Job
 
 ROUNDING = {"rtol": 1e-4, "atol": 1e-5}  # normals are made in float32
 
@@ -18,7 +19,7 @@ ROUNDING = {"rtol": 1e-4, "atol": 1e-5}  # normals are made in float32
 def gpu(request, monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.setenv("TRITON_INTERPRET", str(int(request.param == "interpreter")))
-    from harness.engines import gpu
+    from ratecheck.engines.gpu import launch as gpu
 
     return gpu
 
@@ -68,7 +69,7 @@ def compile_for_sm_90(monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     from triton.backends.compiler import GPUTarget
 
-    from harness.engines import gpu
+    from ratecheck.engines.gpu import launch as gpu
 
     def build(source, signature):
         kernel = triton.compiler.ASTSource(gpu.function(source), signature)

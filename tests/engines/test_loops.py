@@ -5,12 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness import Experiment
-from harness.engines import cpu, llvm_source, passes
-from harness.engines.choice import simulator
-from harness.engines.jobs import Job
-from harness.engines.lowering import lower
-from harness.model.system import System
+from ratecheck import Experiment
+from ratecheck.engines.choice import simulator
+from ratecheck.engines.codegen import passes
+from ratecheck.engines.cpu import launch as cpu
+from ratecheck.engines.cpu import llvm_source
+from ratecheck.engines.jobs import Job
+from ratecheck.engines.lowering import lower
+from ratecheck.model.system import System
 
 random = np.random.default_rng(0)
 ROWS, WIDE, TALL = (

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from harness import Experiment
-from harness.engines import cpu
-from harness.engines.choice import simulator
-from harness.engines.jobs import Job
-from harness.engines.lowering import Tally, lower
-from harness.engines.philox import Stream, philox
-from harness.model import graph
-from harness.model.system import System
+from ratecheck import Experiment
+from ratecheck.engines.choice import simulator
+from ratecheck.engines.codegen.philox import Stream, philox
+from ratecheck.engines.cpu import launch as cpu
+from ratecheck.engines.jobs import Job
+from ratecheck.engines.lowering import Tally, lower
+from ratecheck.expr import graph
+from ratecheck.model.system import System
 
 LEVEL = 1e-5  # for each test below
 VECTORS = [

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-import harness
-from harness import Experiment, InputError, check, run
-from harness.engines import choice
-from harness.engines.jobs import Job
+import ratecheck
+from ratecheck import Experiment, InputError, check, run
+from ratecheck.engines import choice
+from ratecheck.engines.jobs import Job
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -50,7 +50,7 @@ def test_a_module_with_data_follows_its_formula(torch):
     module = torch.nn.Linear(3, 1, bias=False)
     before = module.weight.detach().clone()
     keys = {"step": 0.05, "noise": "minibatch(4)"}
-    loss = harness.ModuleLoss(module, torch.nn.MSELoss())
+    loss = ratecheck.ModuleLoss(module, torch.nn.MSELoss())
     data = torch.utils.data.TensorDataset(torch.tensor(rows[:, :3]), torch.tensor(rows[:, 3:]))
     found = run("grad_sq", Experiment(loss=loss, data=data, **keys), paths=64, steps=30)
     formula = Experiment(loss="(dot(a, x) - b)^2", data=rows, start=before[0], **keys)
@@ -74,7 +74,7 @@ def test_threads_that_share_a_module_give_the_serial_result(kind, monkeypatch):
         return ((torch.func.functional_call(module, {"weight": x[None]}, (a,)) - b) ** 2).mean()
 
     experiment = Experiment(
-        loss=harness.ModuleLoss(module, torch.nn.MSELoss()) if kind == "module" else function,
+        loss=ratecheck.ModuleLoss(module, torch.nn.MSELoss()) if kind == "module" else function,
         data=(rows[:, :3], rows[:, 3:]),
         start=[1, 2, 3],
         step=0.05,
@@ -87,7 +87,7 @@ def test_threads_that_share_a_module_give_the_serial_result(kind, monkeypatch):
 
 def test_a_module_with_buffers_can_be_pickled_after_use(torch):
     network = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3), torch.nn.Linear(3, 1))
-    loss, inputs = harness.ModuleLoss(network, torch.nn.MSELoss()), torch.randn(5, 2)
+    loss, inputs = ratecheck.ModuleLoss(network, torch.nn.MSELoss()), torch.randn(5, 2)
     expected = network.eval()(inputs).square().mean().item()
     for _ in range(2):
         experiment = Experiment(loss=loss, data=(inputs, torch.zeros(5, 1)), step=0.1)
@@ -99,7 +99,7 @@ def test_a_classifier_trains_on_any_data_set(torch):
     torch.manual_seed(0)
     pairs = [(point, int(point.sum() > 0)) for point in torch.randn(40, 2)]
     network = torch.nn.Sequential(torch.nn.Linear(2, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2))
-    loss = harness.ModuleLoss(network, torch.nn.CrossEntropyLoss())
+    loss = ratecheck.ModuleLoss(network, torch.nn.CrossEntropyLoss())
     data = torch.utils.data.Subset(pairs, range(40))
     curve = run(
         "loss", Experiment(loss=loss, data=data, noise="minibatch(8)", step=0.3), paths=8, steps=200

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from harness import Experiment, InputError, check, run
-from harness.model.data import read_data
-from harness.model.system import System
+from ratecheck import Experiment, InputError, check, run
+from ratecheck.model.data.columns import read_data
+from ratecheck.model.system import System
 
 ROWS = [[1.5, -2, 3], [0.25, 4, -1], [7, 0.5, 2.125]]
 CLEAN = "size,age,Price\n1.5,-2,3\n0.25,4,-1\n7,0.5,2.125\n"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from harness import Experiment, Paths
+from ratecheck import Experiment, Paths
 
 
 def visits(rows, size, steps, paths, seed, noise="reshuffle"):

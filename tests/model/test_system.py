@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from harness import Experiment, InputError, run
-from harness.model.system import System
+from ratecheck import Experiment, InputError, run
+from ratecheck.model.system import System
 
 
 def system(**keys):

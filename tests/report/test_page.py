@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from harness.report import figures, summary
-from harness.report.compare import Gate
-from harness.report.document import Document
-from harness.report.maths import mathml
-from harness.report.page import page
-from harness.report.plots import plots
+from ratecheck.regression.compare import Gate
+from ratecheck.report import figures, summary
+from ratecheck.report.maths import mathml
+from ratecheck.report.page import page
+from ratecheck.report.plots import plots
+from ratecheck.results.document import Document
 
 
 def test_each_kind_gets_its_pictures(results):

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from harness.stats.limits import mean_and_error, safe_lower_limit, share_limits
-from harness.stats.survival import survival_trend
-from harness.stats.tails import carried_by_few, spreads, tail_index
-from harness.stats.trend import Trend
+from ratecheck.stats.limits import mean_and_error, safe_lower_limit, share_limits
+from ratecheck.stats.survival import survival_trend
+from ratecheck.stats.tails import carried_by_few, spreads, tail_index
+from ratecheck.stats.trend import Trend
 
 CLOCK, LEVEL = np.log(8) * np.arange(3), 1e-5
 

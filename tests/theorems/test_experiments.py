@@ -11,9 +11,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from harness import InputError  # noqa: E402
-from harness.report.plots import plots  # noqa: E402
-from theorems.experiments import archives, cifar, ordering, run_experiment  # noqa: E402
+from ratecheck import InputError  # noqa: E402
+from ratecheck.report.plots import plots  # noqa: E402
+from ratecheck_theorems.experiments import archives, cifar, ordering, run_experiment  # noqa: E402
 
 
 def test_boston_diverges_as_printed_and_is_ordered_once_scaled(tmp_path, seed):

@@ -1,1 +1,0 @@
-"""The kinds of claim, and the loop that decides them."""

@@ -1,1 +1,0 @@
-"""What is run: formulas, losses, noise, schedules, update rules and assumptions."""

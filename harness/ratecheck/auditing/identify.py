@@ -1,0 +1,136 @@
+"""Which built-in rule an optimiser follows: each is fitted to a short trace, rounded, and must then match."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from ratecheck.auditing.reference import Claimed, Reference, with_method
+from ratecheck.auditing.trace import Trace
+from ratecheck.engines.eager.arrays import Library
+from ratecheck.expr.ops import Array
+from ratecheck.model.method.rules import RULES
+
+SWITCHES = ("nesterov", "centered")
+# Where a coefficient has no default, or an option is to be tried.
+GUESSES = {
+    "alpha": 0.9,
+    "beta": 0.9,
+    "c": 0.5,
+    "momentum": 0.5,
+    "nesterov": 1,
+    "centered": 1,
+    "initial_accumulator_value": 1e-3,
+}
+TRIED_FIRST = ("sgd", "torch_sgd", "adam", "adamw")  # among rules that agree, these names are the usual ones
+CONVENTIONS = {
+    "msgd": "the rate is inside the buffer",
+    "nesterov": "the rate is inside the buffer, and the gradient is taken ahead",
+    "shb": "the buffer is an average that starts from 0",
+    "torch_sgd": "the rate is outside the buffer, which starts from the first gradient",
+    "adam": "any weight decay is added to the gradient",
+    "adamw": "the weight decay is kept out of the averages",
+    "adam_eps_hat": "eps is added before the bias correction",
+    "amsgrad": "it divides by the largest second moment so far",
+}
+
+
+def identify(claimed: Claimed, probe: Trace) -> Iterator[Claimed]:
+    """The rules that match the probe under the claimed step, or else under a multiple of it.
+
+    Adaptive rules come last: with no second moment left, their eps would pass for that multiple.
+    """
+    if not len(probe.g):
+        return
+    names = [name for name in dict.fromkeys([*TRIED_FIRST, *RULES]) if name != "ftrl_sgdm"]
+    scales = (False, True) if claimed.step or np.array_equal(probe.rate, probe.lr) else (False,)
+    tries = itertools.product(scales, names)
+    for scaled, name in sorted(tries, key=lambda one: "eps" in RULES[one[1]].parameters):
+        for start in _starts(name, probe.settings)[: 1 if scaled else None]:
+            found = _Fit(claimed, probe, name, start | ({"scale": 1.0} if scaled else {})).best()
+            if found and not Reference(found, probe).departure():
+                yield found
+
+
+def _starts(name: str, settings: dict[str, float]) -> list[dict[str, float]]:
+    """Where to begin: at the optimiser's own settings of the same names, with no option, and with each.
+
+    An option that starts at 0 stays off.
+    """
+    defaults = {key: float(default or GUESSES[key]) for key, default in RULES[name].parameters.items()}
+    options = [key for key, value in defaults.items() if not value]
+    plain = defaults | ({"momentum": 0.9} if name == "torch_sgd" else {})
+    starts = [{key: settings.get(key, value) for key, value in defaults.items()}, plain]
+    starts += [plain | {key: GUESSES.get(key, 0.01)} for key in options]
+    return [start for i, start in enumerate(starts) if start not in starts[:i]]
+
+
+def convention(found: Claimed, claimed: Claimed) -> str:
+    name = found.name.partition("(")[0]
+    note = f": {CONVENTIONS[name]}" if name in CONVENTIONS and not claimed.name.startswith(f"{name}(") else ""
+    return f"this is {found.name}{f' with the step {found.step}' * (found.step != claimed.step)}{note}"
+
+
+class _Fit:
+    def __init__(self, claimed: Claimed, probe: Trace, name: str, start: dict[str, float]) -> None:
+        self.claimed, self.probe, self.name, self.start = claimed, probe, name, start
+        self.reference = Reference(with_method(claimed, self._text(start)), probe)
+        self._size = abs(np.diff(probe.x, axis=0)).mean(0)[:, None] + 1e-300
+
+    def _text(self, values: dict[str, float]) -> str:
+        """Leading coefficients by place, and options by name unless they are off."""
+        words = []
+        for key, default in RULES[self.name].parameters.items():
+            word = "true" if key in SWITCHES else f"{values[key]:.12g}".replace("e-0", "e-")
+            if default != "0" or values[key]:
+                words.append(word if default != "0" and key != "weight_decay" else f"{key}={word}")
+        return f"{self.name}({', '.join(words)})" if words else self.name
+
+    def _residuals(self, values: Mapping[str, Any]) -> Array:
+        """(residual, candidate), each relative to its coordinate's moves."""
+        coefficients = self.reference.system.coefficients.items()
+        given = {
+            node: np.reshape(values[key], (1, 1, -1)) for key, node in coefficients if node.op == "param"
+        }
+        found = self.reference.follow(Library(), given, scale=np.ravel(values.get("scale", 1)))
+        apart = np.nan_to_num(
+            (found - self.probe.x[1:, :, None]) / self._size, nan=1e6, posinf=1e6, neginf=-1e6
+        )
+        return np.arcsinh(apart).reshape(-1, apart.shape[-1])
+
+    def _misfit(self, values: dict[str, float]) -> float:
+        return abs(self._residuals(values)).max()
+
+    def best(self) -> Claimed | None:
+        """Each coefficient in turn gets the fewest digits that fit as well, and the rest are fitted again."""
+        free = [key for key, value in self.start.items() if value and key not in SWITCHES]
+        values = self._solved(self.start, free)
+        if self._misfit(values) > 1e-4:
+            return None
+        while free:
+            key, allowed = free.pop(0), 10 * self._misfit(values) + 1e-10
+            tried = (values | {key: float(f"{values[key]:.{digits}g}")} for digits in range(1, 13))
+            values = next((v for v in (values | {key: 0.0}, *tried) if self._misfit(v) <= allowed), values)
+            values = self._solved(values, free)
+        return with_method(self.claimed, self._text(values), values.get("scale", 1))
+
+    def _solved(self, values: dict[str, float], keys: list[str]) -> dict[str, float]:
+        """By least squares; for those that range over decades, in their logarithms."""
+        if not keys or self._misfit(values) < 1e-11:
+            return values
+        logs = np.array([[key in ("eps", "initial_accumulator_value", "weight_decay")] for key in keys])
+
+        def at(points: Array) -> dict[str, Any]:
+            return values | dict(zip(keys, np.where(logs, np.exp(points.clip(-90, 9)), points), strict=True))
+
+        def slopes(point: Array) -> Array:
+            found = self._residuals(at(point[:, None] + 1e-7 * np.eye(len(keys), len(keys) + 1, 1)))
+            return (found[:, 1:] - found[:, :1]) / 1e-7
+
+        start = np.array([[values[key]] for key in keys])
+        start = np.where(logs, np.log(abs(start) + 1e-30), start)[:, 0]
+        options = {"method": "lm", "xtol": 1e-15, "ftol": 1e-4, "max_nfev": 40}
+        point = least_squares(lambda p: self._residuals(at(p[:, None]))[:, 0], start, slopes, **options).x
+        return {key: float(np.ravel(value)[0]) for key, value in at(point[:, None]).items()}

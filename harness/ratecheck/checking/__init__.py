@@ -1,0 +1,1 @@
+"""From a user's request to a result: one check, a search, a sweep or a theorem."""

@@ -1,0 +1,72 @@
+"""Paths that the caller steps and looks at, for studies that no claim describes."""
+
+import io
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ratecheck.engines.choice import simulator
+from ratecheck.engines.jobs import Job
+from ratecheck.engines.lowering import lower
+from ratecheck.ensemble.settings import Settings
+from ratecheck.errors import InputError
+from ratecheck.expr.evaluate import evaluate
+from ratecheck.expr.ops import Array
+from ratecheck.files import FileKind, save
+from ratecheck.model.inputs.experiment import Experiment, numbers
+from ratecheck.model.system import System
+
+SAVED = FileKind("a file of saved paths", rb"PK.{0,64}state\.npy")
+
+
+class Paths:
+    """One path from each row of `starts`. Path i gets the same noise in every experiment of the same seed.
+
+    >>> paths = Paths(Experiment(loss="x^2/2", step=0.5, noise="none"), [[1], [4]])
+    >>> paths.advance(2)
+    >>> paths.n, paths.x.tolist()
+    (3, [[0.25], [1.0]])
+    """
+
+    def __init__(self, experiment: Experiment, starts: Any, **settings: Any) -> None:
+        system, self._settings, starts = (
+            System(experiment),
+            Settings.of(settings),
+            numbers("starts", starts, 2),
+        )
+        if starts.ndim != 2 or starts.shape[1] != system.x.size or system.horizon:
+            raise InputError(
+                f"paths need rows of {system.x.size} numbers as starts, and an experiment without T"
+            )
+        self._program = program = lower(system, {"unused": system.metric("x1")})
+        self._engine = simulator(self._settings.engine, program.kernel, self._settings.threads)
+        self._state = np.concatenate(evaluate(system.starts, {system.x: starts}), axis=1).T
+        self.n = 1
+
+    @property
+    def x(self) -> Array:
+        """(path, coordinate), at n."""
+        return self._state[self._program.slots["x"]].T
+
+    def advance(self, steps: int, progress: Callable[[int], None] = lambda _: None) -> None:
+        """`progress` is told of path-steps as they are done."""
+        ids, stop = np.arange(self._state.shape[1]), self.n + steps
+        job = Job(self._program, self._settings.seed, ids, self._state, self.n, stop, np.array([], int))
+        self._state, self.n = self._engine.advance([job], progress)[0].state, stop
+
+    def save(self, path: Path, notes: Array) -> None:
+        """With an array of the caller's own. The file is replaced in one move."""
+        np.savez(content := io.BytesIO(), state=self._state, n=self.n, notes=notes)
+        save(content.getvalue(), path, SAVED)
+
+    def resume(self, path: Path) -> Array:
+        """Go on from a saved file, and return its notes."""
+        try:
+            with np.load(path, allow_pickle=False) as saved:
+                self._state, self.n = saved["state"].reshape(self._state.shape), int(saved["n"])
+                return saved["notes"]
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            raise InputError(f"{path} is damaged, or is of another run; delete it to start again") from None

@@ -1,0 +1,135 @@
+"""Bounds with their constants: E[m] <= b for every n."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from ratecheck.claims.rate import VACUOUS, Rate
+from ratecheck.diagnostics.doubts import FEW_PATHS, few_carry
+from ratecheck.diagnostics.infinite_mean import infinite_mean
+from ratecheck.diagnostics.overflow import overflow
+from ratecheck.ensemble.looks import Finding, More, look, next_size, undecided
+from ratecheck.ensemble.runs import Work, grid
+from ratecheck.ensemble.trial import SHORTEST, Trial
+from ratecheck.ensemble.windows import exponent
+from ratecheck.errors import InputError
+from ratecheck.expr.formula import reading
+from ratecheck.expr.ops import Array
+from ratecheck.results.result import Result, Verdict, count
+from ratecheck.stats.limits import safe_lower_limit, z_for
+from ratecheck.stats.quantiles import quantile_limits
+
+ALLOWANCE = 1.05  # sampling can never show that an exact bound holds, only that it is not 5% off
+
+
+@dataclass(frozen=True)
+class Bound:
+    metric: str
+    bound: str
+    quantile: float | None = None
+    kind, expectation = "bound", True
+
+    def judge(self, trial: Trial) -> Work[Result]:
+        """Compare n by n. A bound with no last n also claims a rate, which is judged as any other."""
+        first, last = trial.system.span.first, trial.system.span.last
+        if (last or 4 * first) > trial.horizon:
+            raise InputError(
+                f"this run can reach n = {count(trial.horizon)}; lower from, to or at, or raise --budget"
+            )
+        if last != 1 and (infinite := (yield from infinite_mean(trial, Verdict.REFUTED))):
+            return infinite
+        points = _Pointwise(self, trial, first, last)
+        if last:
+            return (yield from points.judge(last, 1))
+        short = trial.horizon if trial.linear else max(SHORTEST, 1 << (2 * first).bit_length())
+        early = yield from points.judge(short, 1 / 4)
+        if early.verdict is Verdict.REFUTED or early.overflowed or early.reason == VACUOUS.reason:
+            return early
+        reused = trial.linear or trial.system.growing
+        long = points.run if reused else trial.run({}, points.run.checkpoints, trial.span)
+        rate = yield from Rate(self.metric, "O", self.bound, self.quantile).judge(
+            trial, None if trial.landmarks.restless else long, 3 / 4
+        )
+        if long.span == points.run.span and long.paths >= points.run.paths and long.steps >= points.run.steps:
+            points.run = long
+        found = yield from points.judge(max(rate.steps, early.steps), 1)
+        if Verdict.REFUTED is found.verdict or rate.verdict in (Verdict.SUPPORTED, found.verdict):
+            return found
+        reason = f"the bound is not seen to fail up to n = {count(found.steps)}, but {rate.reason}"
+        return dataclasses.replace(found, verdict=rate.verdict, reason=reason)
+
+
+def _checkpoints(trial: Trial, stop: int) -> Array:
+    """As many as are cheap: each horizon is a run of its own, and each quantile takes a sort."""
+    if trial.system.horizon:
+        return grid(stop, 2, 16)
+    if trial.quantile:
+        return grid(stop, 8, 32)
+    return grid(stop, 16, SHORTEST if trial.linear else 128 if trial.noisy else 1 << 16)
+
+
+class _Pointwise:
+    def __init__(self, claim: Bound, trial: Trial, first: int, last: int | None) -> None:
+        self.trial, self.first = trial, first
+        with reading("bound", claim.bound):
+            self.bound = trial.system.sequence(claim.bound)
+        stop = last or int(min(trial.horizon, 4 * self.bound.reach if trial.linear else np.inf))
+        marks = trial.landmarks.n
+        self.run = trial.run({}, np.union1d(_checkpoints(trial, stop), [first, *marks[marks <= stop]]))
+
+    def judge(self, steps: int, share: float) -> Work[Result]:
+        trial, steps = self.trial, min(steps, int(self.run.checkpoints[-1]))
+        if self.run.sampled and self._extension(steps) > trial.budget - trial.spent:
+            self.run = trial.run({}, self.run.checkpoints)  # too many paths to take further
+        run = self.run
+        size = max(run.paths, trial.first_paths), steps
+        finding = yield from look(trial, run, size, lambda: self._find(share), share, fixed_length=True)
+        predicted = np.where(trial.system.span.includes(run.n), self.bound(run.n), np.nan)
+        seen = exponent(run, trial.settings)
+        return run.result(
+            finding.verdict, finding.reason, self.first, predicted, closeness=finding.closeness, exponent=seen
+        )
+
+    def _extension(self, steps: int) -> float:
+        return self.run.cost(self.run.paths, steps) - self.run.cost(self.run.paths, self.run.steps)
+
+    def _find(self, share: float) -> Finding:
+        run, settings, name = self.run, self.trial.settings, self.trial.label
+        bound, (mean, error), floor = self.bound(run.n), run.mean_and_error(), run.floor()
+        judged = self.trial.system.span.includes(run.n)
+        for n in run.n[judged & np.isnan(bound)][:1]:
+            raise InputError(f"the bound is undefined at n = {n}; say where it starts with 'from'")
+        if np.all(abs(mean) <= floor) and np.all(bound[judged] >= 0):
+            return VACUOUS
+        ratio = np.where(judged & (mean > floor) & (bound > 0) & np.isfinite(mean), mean / bound, 0)
+        least = mean - 1e-9 * abs(mean) - floor  # that rounding allows
+        low, high = least - 1.96 * error, least + (settings.z_support if run.sampled else 1.96) * error
+        level = settings.refuting_level(3 * judged.sum())  # with no last n: two rounds, and as a rate
+        if run.quantile:
+            low, high = quantile_limits(run["metric"], run.quantile, level, settings.supporting_level)
+            low, high = low * (1 - 1e-9) - floor, high - floor
+        elif run.sampled:  # no noise has entered at n = 1
+            low = np.where(run.n == 1, least, safe_lower_limit(least, error, run.paths, level))
+        unsure = judged & (high > bound + (ALLOWANCE - 1) * abs(bound))
+        worst = np.argmax(ratio)
+        closeness, peak = (
+            float(min(ratio[worst], 1e300)),
+            f"{ratio[worst]:.3g} of the bound, at n = {count(run.n[worst])}",
+        )
+        for i in np.flatnonzero(judged & (low > bound))[:1]:
+            reason = f"at n = {count(run.n[i])}, {name} is {mean[i]:.6g}, above the bound {bound[i]:.6g}"
+            return Finding(Verdict.REFUTED, reason, closeness=closeness)
+        if run.overflowed and not (run.quantile and np.isfinite(high).all()):
+            return overflow(self.trial, run, Verdict.INCONCLUSIVE)
+        if run.sampled:
+            # Where a few paths carry the mean its error is no guide, so it must be far under the bound.
+            if few_carry(run, run["metric"][judged & (high > bound / 100)]):
+                return FEW_PATHS
+            # An excess within the allowance is worth more paths, as long as there are any.
+            suspect = judged & (least - z_for(0.05 / judged.sum()) * error > bound)
+            if unsure.any() or (suspect.any() and next_size(self.trial, run, More.PATHS, share)):
+                return undecided(f"{name} reaches {peak}, too near it for this many paths", More.PATHS)
+        elif unsure.any():
+            return undecided(f"{name} reaches {peak}, and oscillates too fast for the exact engine; take cpu")
+        return Finding(Verdict.SUPPORTED, f"{name} reaches at most {peak}", closeness=closeness)

@@ -1,0 +1,113 @@
+"""Reading a claim."""
+
+import re
+
+from ratecheck.claims.almost_sure import AlmostSure
+from ratecheck.claims.bound import Bound
+from ratecheck.claims.equivalence import Same
+from ratecheck.claims.hitting import Hitting
+from ratecheck.claims.rate import Rate
+from ratecheck.claims.recurrence import Recurrence
+from ratecheck.claims.relation import Relation
+from ratecheck.claims.versus import Versus
+from ratecheck.errors import InputError
+from ratecheck.expr import formula, spelling
+
+Claim = Rate | Bound | AlmostSure | Recurrence | Hitting | Versus | Same | Relation
+FORMS = (
+    '"E[gap] = O(1/n)" (or Omega, Theta), "E[gap] <= 2/n", "Q[gap, 0.99] <= 9/n", "E[gap] < versus", '
+    '"grad_norm -> 0 a.s.", "grad_sq <= 0.1 i.o." or "P(tau(grad_sq < 1) >= n) = O(1/n)"'
+)
+ORDERS = {"O": "O", "omega": "Omega", "Omega": "Omega", "theta": "Theta", "Theta": "Theta"}
+_STATISTIC, _ORDER = r"([EQ] ?(?:\[[^\]]+\]|\(.+?\)))", rf"=? ?= ?({'|'.join(ORDERS)}) ?(\(.+\))"
+LEAST_SHARE = 0.001
+# Notations that are not read, each with what to write.
+UNREAD = {
+    r"O ?~|~ ?O\b|Õ|O\u0303|[Tt]ilde": "log factors cannot be left unsaid; write them out: O(log(n)^2/n)",
+    r"\\[A-Za-z(\[]|\$": 'LaTeX is not read; write a claim like "E[gap] = O(1/sqrt(n))"',
+    r"\bo ?\(": 'little o is not judged; state a rate such as O(1/n^1.1), or "n*gap -> 0 a.s."',
+    r"[<>]=? ?(O|Omega|Theta) ?\(": 'write a rate with an equals sign, as in "E[gap] = O(1/n)"',
+    r"^[EQ] ?\[[^\]]*\] ?-> ?0": 'say how fast, as in "E[gap] = O(n^-0.1)"; for paths, "gap -> 0 a.s."',
+}
+
+
+def read_claim(text: object) -> Claim:
+    if not isinstance(text, str):
+        raise InputError(f"the claim must be in quotes; write one such as {FORMS}")
+    with formula.reading("claim", text):
+        if len(text) > 2000:
+            raise InputError("a claim may have 2,000 characters at most")
+        text = spelling.tidy(text)
+        for pattern, advice in UNREAD.items():
+            if re.search(pattern, text):
+                raise InputError(advice)
+        if found := re.fullmatch(rf"{_STATISTIC} ?{_ORDER}", text):
+            metric, quantile = _statistic(found[1])
+            return Rate(metric, ORDERS[found[2]], _inside(found[3]), quantile)
+        if found := re.fullmatch(rf"{_STATISTIC} ?([<>]) ?versus", text):
+            metric, quantile = _statistic(found[1])
+            return Versus(metric, found[2] == "<", quantile)
+        if re.fullmatch(rf"{_STATISTIC}.*\bversus\b.*", text):
+            raise InputError(
+                'a comparison is "E[m] < versus" or "E[m] > versus"; for equal paths, "x == versus"'
+            )
+        if found := re.fullmatch(rf"{_STATISTIC} ?<= ?(.+)", text):
+            metric, quantile = _statistic(found[1])
+            return Bound(metric, found[2], quantile)
+        if found := re.fullmatch(r"([^=<>]+?) ?=? ?= ?versus", text):
+            return Same(found[1])
+        if found := re.fullmatch(r"(.+?) ?-> ?0,? ?(a\.? ?s\.?|almost surely)", text):
+            return AlmostSure(found[1])
+        if found := re.fullmatch(r"(.+?) ?<= ?(.+?),? (i\.? ?o\.?|infinitely often)", text):
+            return Recurrence(found[1], found[2])
+        if found := re.fullmatch(
+            r"P ?[\[(] ?tau ?\((.+?) ?< ?([^=]+)\) ?>=? ?[ntk] ?[\])] ?=? ?= ?O ?(\(.+\))", text
+        ):
+            return Hitting(found[1].strip(), found[2].strip(), _inside(found[3]))
+        if not re.search(r"\b([EQPO]|Omega|Theta) ?[\[(]", text):
+            for found in re.finditer(r"<=|==|>=", text):
+                left, right = text[: found.start()].strip(), text[found.end() :].strip()
+                if left.count("(") == left.count(")"):
+                    if re.search(r"\b(gap|grad_sq|grad_norm|dist_sq|loss|x\d*)\b", left):
+                        raise InputError(
+                            f"say what is meant: E[{left}], or a quantile such as Q[{left}, 0.99]"
+                        )
+                    return (
+                        Relation(right, "<=", left) if found[0] == ">=" else Relation(left, found[0], right)
+                    )
+        raise InputError(f"write it like {FORMS}")
+
+
+def read_measured(text: object) -> tuple[str, float | None] | None:
+    """The metric and its quantile, if the text is only those, as "gap" and "Q[gap, 0.9]" are."""
+    if not isinstance(text, str) or len(text) > 2000:
+        return None
+    text = outside = spelling.tidy(text)
+    for _ in range(formula.MAX_NESTING):
+        outside = re.sub(r"[\[(][^\[\]()]*[\])]", "", outside)
+    if re.search(r"[=<>]", outside):
+        return None
+    with formula.reading("claim", text):
+        return _statistic(text) if re.fullmatch(_STATISTIC, text) else (text, None)
+
+
+def _statistic(text: str) -> tuple[str, float | None]:
+    inside = text[1:].strip()[1:-1].strip()
+    if text[0] == "E":
+        return inside, None
+    found = re.fullmatch(r"(.+), ?(\d*\.?\d+) ?(%?)", inside)
+    share = float(found[2]) / (100 if found[3] else 1) if found else 0
+    if not found or not LEAST_SHARE <= share <= 1 - LEAST_SHARE + 1e-12:
+        raise InputError(
+            f"write a quantile as Q[gap, 0.99], with a share from {LEAST_SHARE} to {1 - LEAST_SHARE}"
+        )
+    return found[1].strip(), share
+
+
+def _inside(bracketed: str) -> str:
+    depth = 0
+    for character in bracketed[:-1]:
+        depth += (character == "(") - (character == ")")
+        if not depth:
+            raise InputError("put the whole rate in one pair of brackets, as in O(1/n + 1/sqrt(n))")
+    return bracketed[1:-1].strip()

@@ -1,0 +1,72 @@
+"""Recurrence: m <= a i.o., that almost every path comes under a level infinitely often."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ratecheck.claims.almost_sure import by_octave
+from ratecheck.diagnostics.overflow import overflow
+from ratecheck.diagnostics.settling import Settling, settle
+from ratecheck.engines.lowering import Tally
+from ratecheck.ensemble.looks import Finding, More, look, undecided
+from ratecheck.ensemble.runs import Run, Work
+from ratecheck.ensemble.trial import SHORTEST, Trial
+from ratecheck.expr.graph import apply, param, where
+from ratecheck.model.inputs.keys import read_number
+from ratecheck.results.result import Result, Verdict, count
+from ratecheck.stats.limits import Estimate, z_for
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    metric: str
+    level: str
+    kind, expectation, quantile = "recurrence", False, None
+
+    def judge(self, trial: Trial) -> Work[Result]:
+        level, metric = read_number("level", self.level, trial.system.let), trial.metric
+        visits = Tally(0, lambda total: total + where(metric <= param("level", level), 1, 0))
+        run = trial.run({"visits": visits, "min": Tally(np.inf, lambda least: apply("min", metric, least))})
+        settling = yield from settle(trial, run)
+        paths, steps = settling.first_look(trial)
+        finding = yield from look(
+            trial, run, (paths, max(steps, SHORTEST)), lambda: _find(trial, run, settling, level)
+        )
+        predicted = np.full(len(run.n), level)
+        return run.result(
+            finding.verdict, finding.reason, run.steps // 512, predicted, closeness=finding.closeness
+        )
+
+
+def _find(trial: Trial, run: Run, settling: Settling, level: float) -> Finding:
+    if run.overflowed:
+        return overflow(trial, run, Verdict.REFUTED)
+    if settling.obstacle:
+        return undecided(settling.obstacle)
+    visits, nearest = by_octave(run, "visits", np.add), by_octave(run, "min", np.minimum).min(1)
+    totals, settings, name = visits.sum(1), trial.settings, trial.name
+    # A window is eight times as long as the one before it, so visits that go on must grow in number.
+    growth = totals[2] - 2 * totals[1]
+    if visits[2].min() > 0 and Estimate.of(growth.mean(), growth).low(settings.z_support) > 0:
+        share = totals[2].mean() / (run.steps - run.steps // 8)
+        reason = f"every path has {name} <= {level:.3g} in each late octave, at {share:.1%} of the steps"
+        return Finding(
+            Verdict.SUPPORTED,
+            reason,
+            closeness=float(max(nearest[2].max(), 0) / level) if level > 0 else None,
+        )
+    absent = totals[1:].sum(0) == 0
+    if absent.sum() < (10 if run.sampled else 1):
+        return undecided("the visits are too rare to tell whether they go on", More.STEPS)
+    if trial.system.noise.unbounded and not trial.system.steps_vanish:
+        return undecided("some paths make no visit, but unbounded noise may bring rare ones", More.STEPS)
+    # With eight times the steps, a path's nearest approach must have come hardly any nearer.
+    _, before, after = nearest[:, absent] - level
+    nearer = np.log(before / after)
+    if Estimate.of(nearer.mean(), nearer).high(z_for(settings.refuting_level())) >= settings.margin:
+        return undecided("some paths make no visit, but they still come nearer", More.STEPS)
+    who = f"{count(absent.sum())} of {count(run.paths)} paths keep" if run.sampled else "the run keeps"
+    return Finding(
+        Verdict.REFUTED,
+        f"from n = {count(run.steps // 64)} on, {who} {name} at {after.min() + level:.3g} or more",
+    )

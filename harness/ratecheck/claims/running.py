@@ -1,0 +1,43 @@
+"""How best(m) and mean(m) end, which the same claim about m itself settles or vetoes.
+
+A large start dominates a mean for long and fades as 1/n, hiding a slower part that m shows at once.
+"""
+
+import dataclasses
+
+from ratecheck.ensemble.trial import Trial
+from ratecheck.model.system import System
+from ratecheck.results.result import Result, Verdict
+
+
+def has_mean(trial: Trial) -> bool:
+    return any(kind == "mean" for kind, _ in trial.system.inner)
+
+
+def is_plain(trial: Trial) -> bool:
+    """Whether the claim is about the expectation of just best(m) or mean(m)."""
+    return trial.inner is not None and len(trial.system.inner) == 1 and trial.quantile is None
+
+
+def terms_of(trial: Trial) -> Trial:
+    """With best(m) and mean(m) read as m, on the same budget."""
+    system = System(trial.system.stated, trial.system.horizon, terms_only=True)
+    settings = dataclasses.replace(trial.settings, engine=trial.settings.engine.replace("exact", "auto"))
+    terms = Trial(system, trial.name, settings, trial.expectation, trial.quantile)
+    terms.ledger, terms.label = trial.ledger, f"a term of {trial.label}"
+    return terms
+
+
+def reconciled(own: Result, of_terms: Result, decisive: bool) -> Result:
+    """What the curve alone says, where the verdict on its terms agrees. Else that, if it is decisive."""
+    if of_terms.verdict is own.verdict:
+        return own
+    if decisive:
+        return dataclasses.replace(
+            own, verdict=of_terms.verdict, reason=f"it ends as its terms do: {of_terms.reason}"
+        )
+    if own.verdict is Verdict.INCONCLUSIVE:
+        return own
+    return dataclasses.replace(
+        own, verdict=Verdict.INCONCLUSIVE, reason=f"{own.reason}; but {of_terms.reason}"
+    )

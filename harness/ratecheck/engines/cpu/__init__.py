@@ -1,0 +1,1 @@
+"""The `cpu` engine: vector code from LLVM."""

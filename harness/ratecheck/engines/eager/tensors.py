@@ -1,0 +1,86 @@
+"""The `torch` engine's back end: what torch spells otherwise than NumPy."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ratecheck.engines.codegen.philox import Stream
+from ratecheck.engines.cpu import launch as cpu
+from ratecheck.engines.eager.arrays import Library, advance
+from ratecheck.engines.jobs import Outcome, Stretch
+from ratecheck.errors import missing_extra
+from ratecheck.expr import graph
+from ratecheck.expr.graph import Node
+from ratecheck.expr.ops import ELEMENTWISE, Array
+
+try:
+    import torch
+except ImportError:
+    raise missing_extra("the torch engine", "torch") from None
+
+
+def _gamma(x: Any) -> Any:
+    return torch.where((x < 0) & (torch.floor(x) % 2 == 1), -1, 1) * torch.exp(torch.lgamma(x))
+
+
+_SPELLED_OTHERWISE: dict[str, Callable[..., Any]] = {
+    "min": torch.minimum,
+    "max": torch.maximum,
+    "and": torch.logical_and,
+    "or": torch.logical_or,
+    "softplus": lambda u: torch.nn.functional.softplus(u, threshold=40),
+    "gamma": _gamma,
+}
+
+
+class Tensors(Library):
+    library = torch
+    elementwise: Mapping[str, Callable[..., Any]] = {
+        name: _SPELLED_OTHERWISE.get(name) or getattr(torch, name) for name in ELEMENTWISE
+    } | {"add_product": torch.addcmul, "sub_product": functools.partial(torch.addcmul, value=-1)}
+
+    def __init__(self, device: str) -> None:
+        self.device, self.numbers_at_once = device, 1 << (18 if device == "cpu" else 26)
+
+    def array(self, values: Any) -> Any:
+        return torch.tensor(np.asarray(values), device=self.device)
+
+    def gather(self, columns: Any, rows: Any) -> Any:
+        return torch.gather(columns, 1, rows.long().reshape(1, -1).expand(len(columns), -1)).unflatten(
+            1, rows.shape
+        )
+
+    def operation(self, node: Node) -> Callable[..., Any]:
+        if node.op == "pow" and (power := node.args[1].literal) is not None:
+            return (lambda base, _: base * base) if power == 2 else lambda base, _: base**power
+        return node.data if node.op == "opaque" else super().operation(node)
+
+    def prepared(self, roots: Sequence[Node]) -> Sequence[Node]:
+        """With a + b*c and a - b*c as single operations, where nothing else needs the product."""
+        uses = Counter([*roots, *(arg for node in graph.order(roots) for arg in node.args)])
+
+        def fuse(node: Node, args: list[Node]) -> Node:
+            for place in {"add": (1, 0), "sub": (1,)}.get(node.op, ()):
+                if args[place].op == "mul" and uses[node.args[place]] == 1:
+                    return graph.apply(f"{node.op}_product", args[1 - place], *args[place].args)
+            return graph.rebuild(node, args)
+
+        return graph.rewrite(roots, fuse)
+
+    def to_numpy(self, values: Any) -> Array:
+        return values.cpu().numpy()
+
+    def random(self, stream: Stream, stretch: Stretch, first: int, blocks: int) -> Any:
+        if self.device == "cuda":
+            from ratecheck.engines.gpu import launch as gpu
+
+            return gpu.numbers(stream, stretch.seed, stretch.ids, first, blocks).double()
+        return torch.from_numpy(cpu.numbers(stream, stretch.seed, stretch.ids, first, blocks)).double()
+
+
+def run(device: str, stretches: Sequence[Stretch]) -> list[Outcome]:
+    with torch.inference_mode(not any(stretch.kernel.opaque for stretch in stretches)):
+        return [advance(stretch, Tensors(device)) for stretch in stretches]

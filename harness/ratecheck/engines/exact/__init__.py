@@ -1,0 +1,1 @@
+"""The `exact` engine: the moments of linear dynamics, with no sampling."""

@@ -1,0 +1,1 @@
+"""The `gpu` engine: kernels in Triton."""

@@ -1,0 +1,176 @@
+"""The one lowering: a system and what to watch become a kernel, which every engine prints."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ratecheck.expr import graph
+from ratecheck.expr.evaluate import evaluate
+from ratecheck.expr.graph import PATH, ROW, STEP, Node
+from ratecheck.expr.ops import Array
+from ratecheck.expr.sequences import Sequence, sequence_of
+from ratecheck.model.system import System
+
+COSTLY = {"exp", "log", "log1p", "softplus", "sigmoid", "sin", "cos", "tanh", "gamma", "draws"}
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A running value that each step updates from the state before it, such as a sum or a maximum.
+
+    The value recorded at a checkpoint n covers the steps from the checkpoint before it up to n - 1.
+    """
+
+    empty: float
+    update: Callable[[Node], Node]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The shape of a simulation, without its numbers. Instances of a family share one.
+
+    Its leaves are `state`, `number` and `draws` (each with an offset into its array), and `column`,
+    a value of the schedule's table.
+    """
+
+    state: tuple[Node, ...]
+    update: tuple[Node, ...]
+    outputs: tuple[Node, ...]  # recorded at each checkpoint
+    restarts: tuple[tuple[int, float], ...]  # the slots that each checkpoint resets, and to what
+    columns: int
+    source: str | None
+    draws: int
+
+    @property
+    def slots(self) -> int:
+        return sum(node.size for node in self.state)
+
+    @functools.cached_property
+    def opaque(self) -> bool:
+        return any(node.op == "opaque" for node in graph.order(self.update + self.outputs))
+
+    @functools.cached_property
+    def widest(self) -> int:
+        """The most numbers that one path has in a single value."""
+        return max(
+            node.size * rows
+            for node, rows in _rows(self.update + self.outputs, True).items()
+            if node.varies & PATH
+        )
+
+    @functools.cached_property
+    def operations(self) -> int:
+        """About how many calls one step takes on whole tensors."""
+        return sum(bool(node.args) + 30 * (node.op == "opaque") for node in graph.order(self.update)) + 1
+
+    @functools.cached_property
+    def length(self) -> int:
+        """About how many instructions the kernel has as straight-line code."""
+        return _work(self.update, loops=False) + _work(self.outputs, loops=False)
+
+    @functools.cached_property
+    def cost(self) -> int:
+        """About how many arithmetic operations one path-step takes."""
+        return _work(self.update, loops=True)
+
+    @functools.cached_property
+    def record_cost(self) -> int:
+        """The same for one checkpoint, where a metric may pass over all the data."""
+        return _work(self.outputs, loops=True)
+
+
+def _rows(roots: tuple[Node, ...], loops: bool) -> dict[Node, int]:
+    """For how many data rows each node is computed. A loop over all rows counts as one, unless `loops`."""
+    rows: dict[Node, int] = {}
+    for node in graph.order(roots):
+        rows[node] = max((rows[arg] for arg in node.args), default=1) if node.varies & ROW else 1
+        if node.op == "sampled_row" or (node.op == "every_row" and loops):
+            rows[node] = node.args[0].size if node.args else node.data
+    return rows
+
+
+def _work(roots: tuple[Node, ...], loops: bool) -> int:
+    work = 1
+    for node, rows in _rows(roots, loops).items():
+        general_power = node.op == "pow" and (node.args[1].literal or 0.1) % 0.5
+        weight = 20 if node.op in COSTLY or general_power else node.op not in ("const", "number", "index")
+        work += rows * weight * (node.args[0].size if node.op in ("matvec", "sum", "top") else node.size)
+    return work
+
+
+@dataclass(frozen=True)
+class Program:
+    """A kernel with the numbers of one experiment."""
+
+    system: System
+    metric: Node  # the first that is watched
+    kernel: Kernel
+    numbers: Array
+    schedule: tuple[Sequence, ...]
+    first: Array  # the state at n = 1
+    slots: Mapping[str, slice]
+    outputs: tuple[str, ...]
+
+    def table(self, start: int, stop: int) -> Array:
+        """The columns for n = start..stop."""
+        n = np.arange(start, stop + 1.0)
+        table = np.empty((len(n), len(self.schedule)))
+        for i, column in enumerate(self.schedule):
+            table[:, i] = column(n)
+        if not np.all((table >= 0) & (table < np.inf)):
+            self.system.check_schedules(n[:-1])
+        return table
+
+
+def lower(system: System, watch: Mapping[str, Node | Tally]) -> Program:
+    """Whatever is the same on all paths leaves the kernel, to be worked out once by NumPy."""
+    state, update, first = dict(system.state), dict(system.update), dict(system.first)
+    tallies = {f"tally of {name}": item for name, item in watch.items() if isinstance(item, Tally)}
+    for name, tally in tallies.items():
+        state[name] = graph.var(name)
+        update[name], first[name] = tally.update(state[name]), np.array([tally.empty])
+    outputs = [item if isinstance(item, Node) else state[f"tally of {name}"] for name, item in watch.items()]
+
+    offsets = np.cumsum([0, *(node.size for node in state.values())]).tolist()
+    slots = {name: slice(offsets[i], offsets[i + 1]) for i, name in enumerate(state)}
+    leaves = {node: graph.leaf("state", slots[name].start, node.size) for name, node in state.items()}
+    roots = [*(update[name] for name in state), *outputs]
+    fixed: list[Node] = []
+    scheduled: list[Node] = []
+    offset = 0
+    for node in graph.shared_by_paths(roots):
+        if node.varies:
+            leaves[node] = graph.leaf("column", len(scheduled), varies=STEP)
+            scheduled.append(node)
+        else:
+            leaves[node] = graph.leaf("number", offset, node.size, varies=0)
+            fixed.append(node)
+            offset += node.size
+
+    def replace(node: Node, args: list[Node]) -> Node:
+        return leaves.get(node) or (node if graph.is_shared(node) else graph.rebuild(node, args))
+
+    lowered = graph.rewrite(roots, replace)
+    kernel = Kernel(
+        state=tuple(leaves[node] for node in state.values()),
+        update=tuple(lowered[: len(state)]),
+        outputs=tuple(lowered[len(state) :]),
+        restarts=tuple((slots[name].start, tally.empty) for name, tally in tallies.items()),
+        columns=len(scheduled),
+        source=system.noise.source,
+        draws=system.noise.count,
+    )
+    return Program(
+        system,
+        outputs[0],
+        kernel,
+        numbers=np.concatenate(
+            [*(value[0] for value in evaluate(fixed, {})), [0.0]]
+        ),  # data are read in pairs
+        schedule=tuple(map(sequence_of, scheduled)),
+        first=np.concatenate([first[name] for name in state]),
+        slots=slots,
+        outputs=tuple(watch),
+    )

@@ -1,0 +1,1 @@
+"""Runs of many paths that grow until a verdict can be given, within a budget."""

@@ -1,0 +1,79 @@
+"""Runs whose checkpoints are horizons: each T is run from the start, on the same noise, and read at n = T."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ratecheck.engines.engine import Engine
+from ratecheck.engines.exact import moments
+from ratecheck.engines.exact.linear import Linear
+from ratecheck.engines.jobs import Job, Outcome
+from ratecheck.engines.lowering import Program
+from ratecheck.ensemble.runs import Recursion, Simulation, Work
+from ratecheck.expr.ops import Array
+
+MOST_GAIN = 10  # in an octave: beyond it, rounding hides the twin
+FORGOTTEN = 20  # a run that closes in by e to this power has left its start behind
+
+
+def octave_gains(totals: list[float]) -> list[float]:
+    """From how far twins close in over whole runs of T = 2, 4, 8, ...: what each doubling adds."""
+    return [
+        MOST_GAIN if total >= FORGOTTEN else gain
+        for total, gain in zip(totals, np.diff([0, *totals]).tolist(), strict=True)
+    ]
+
+
+def weight(growing: bool, horizon: Array | int) -> Array | int:
+    """What one path-step counts for. In T dimensions it runs on whole arrays, at T times their cost."""
+    return 8 * horizon if growing else 1
+
+
+class Horizons(Simulation):
+    """`program` and `state` are those of the longest run so far."""
+
+    def __init__(
+        self, engine: Engine, programs: Callable[[int], Program], seed: int, checkpoints: Array
+    ) -> None:
+        super().__init__(engine, programs(int(checkpoints[0])), seed, checkpoints)
+        self.programs, self.wavy = programs, False
+
+    def cost(self, paths: int, steps: int) -> float:
+        horizons = self.checkpoints[self.checkpoints <= steps].astype(float)
+        return paths * float(np.sum(horizons * weight(self.program.system.growing, horizons)))
+
+    @property
+    def overflowed(self) -> int:
+        return int(np.sum(~np.isfinite(self["metric"]).all(0)))
+
+    def _begin(self, ids: Array, due: Array, steps: int) -> Work[Outcome]:
+        state, records = self.state, [np.empty((0, len(self.program.outputs), len(ids)))]
+        for horizon in due.tolist():
+            self.program = self.programs(horizon)
+            done = yield self.engine, Job.fresh(self.program, self.seed, ids, horizon, np.array([horizon]))
+            state = done.state
+            records.append(done.records)
+        return Outcome(state, np.concatenate(records))
+
+    def _continue(self, due: Array, steps: int) -> Work[Outcome]:
+        return self._begin(np.arange(self.paths), due, steps)
+
+
+class HorizonRecursion(Recursion):
+    def __init__(self, linear: Linear, at: Callable[[int], moments.Expectation], checkpoints: Array) -> None:
+        super().__init__(linear, checkpoints)
+        self._at = at
+
+    @property
+    def overflowed(self) -> int:
+        return int(not np.isfinite(self.expectation.mean).all())
+
+    def _expect(self) -> moments.Expectation:
+        found = [self._at(horizon) for horizon in self.n.tolist()]
+        totals = [
+            float(-np.log(np.maximum(one.contraction, np.exp(-MOST_GAIN))).sum())
+            for horizon, one in zip(self.n.tolist(), found, strict=True)
+            if not horizon & (horizon - 1)
+        ]
+        mean, error, rounding = np.concatenate([(one.mean, one.error, one.rounding) for one in found], axis=1)
+        return moments.Expectation(mean, error, rounding, np.exp(-np.array(octave_gains(totals))))

@@ -1,0 +1,189 @@
+"""One claim's metric on one experiment, with the engine and the budget that it may use."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ratecheck.engines.choice import simulator
+from ratecheck.engines.engine import Engine
+from ratecheck.engines.exact import moments
+from ratecheck.engines.exact.linear import Linear, NotLinear
+from ratecheck.engines.jobs import Job
+from ratecheck.engines.lowering import Program, Tally, lower
+from ratecheck.ensemble.horizons import HorizonRecursion, Horizons, weight
+from ratecheck.ensemble.runs import Recursion, Run, Simulation, grid
+from ratecheck.ensemble.settings import Settings
+from ratecheck.errors import InputError
+from ratecheck.expr import graph
+from ratecheck.expr.graph import Node
+from ratecheck.expr.ops import Array
+from ratecheck.model.inputs.span import Span, every
+from ratecheck.model.method.landmarks import Landmarks, landmarks
+from ratecheck.model.system import System
+
+SHORTEST = 1 << 12  # three eightfold windows that start at n = 8
+USUAL_COST = 4096  # operations in a step; dearer steps get a smaller budget
+Watch = Mapping[str, Node | Tally]
+
+
+@dataclass
+class Ledger:
+    """The path-steps spent. The trials of one check share it."""
+
+    spent: float = 0
+
+
+class Trial:
+    def __init__(
+        self,
+        system: System,
+        metric: str,
+        settings: Settings,
+        expectation: bool,
+        quantile: float | None = None,
+    ) -> None:
+        """`expectation` says that only the metric's mean is needed, which the exact engine may give."""
+        self.system, self.settings, self.name, self.quantile = system, settings, metric, quantile
+        self.label = f"E[{metric}]" if quantile is None else f"Q[{metric}, {quantile:g}]"
+        self.metric = system.metric(metric)
+        self.expectation = expectation
+        self.noisy = system.noise.source is not None
+        self.linear = self._linear(expectation and (quantile is None or not self.noisy))
+        self.ledger = Ledger()
+        self._engine: Engine | None = None
+        self._share = 1.0
+        self._program_at = functools.cache(self._lowered)
+        self._expectation_at = functools.cache(self._expected)
+
+    def _linear(self, expectation: bool) -> Linear | None:
+        asked = self.settings.engine == "exact"
+        if not asked and (self.settings.engine != "auto" or self.settings.simulate):
+            return None
+        try:
+            if not expectation:
+                raise NotLinear("it gives expectations, and this claim is about paths")
+            return Linear(self.system, self.metric)
+        except NotLinear as reason:
+            if asked:
+                raise InputError(f"the exact engine does not apply: {reason}") from None
+        return None
+
+    @property
+    def inner(self) -> Node | None:
+        """The m of a metric best(m) or mean(m)."""
+        kept = self.system.inner
+        return kept[-1][1] if kept and self.metric in self.system.update.values() else None
+
+    def program(self, watch: Watch) -> Program:
+        program = lower(self.system, {"metric": self.metric, **watch})
+        if self._engine is None:
+            name, threads, executor = self.settings.engine, self.settings.threads, self.settings.executor
+            self._engine = simulator(name, program.kernel, threads, executor, once=self.system.growing)
+            self._share = USUAL_COST / program.kernel.cost
+        return program
+
+    def _lowered(self, horizon: int) -> Program:
+        system = self.system.for_horizon(horizon)
+        return lower(system, {"metric": system.metric(self.name)})
+
+    def _expected(self, horizon: int) -> moments.Expectation:
+        system = self.system.for_horizon(horizon)
+        return moments.expect_at_horizon(Linear(system, system.metric(self.name)))
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine is None:
+            self.program({})
+        assert self._engine
+        return self._engine
+
+    @property
+    def budget(self) -> float:
+        engine = self.engine
+        usual = 2**32 if self.system.growing else min(engine.budget, max(2**26, engine.budget * self._share))
+        return self.settings.budget or self.settings.effort * usual
+
+    @property
+    def spent(self) -> float:
+        return self.ledger.spent
+
+    def spend(self, job: Job) -> None:
+        self.ledger.spent += len(job.ids) * (job.stop - job.start) * weight(self.system.growing, job.stop)
+
+    @property
+    def first_paths(self) -> int:
+        if self.linear or not self.noisy:
+            return 1
+        beyond = 0 if self.quantile is None else 40 / min(self.quantile, 1 - self.quantile)
+        return int(max(np.clip(self.budget // (2 * SHORTEST), 512, self.engine.paths), 64 * -(-beyond // 64)))
+
+    @property
+    def horizon(self) -> int:
+        """The most steps that the first look's paths can take. A path without noise costs as much."""
+        if self.linear:
+            return moments.horizon(self.linear)
+        if self.system.growing:
+            return 1 << int(np.log2(self.budget / self.first_paths / weight(True, 2)) / 2)
+        paths = max(self.first_paths, self.engine.paths * (not self.noisy)) * (
+            4 if self.system.horizon else 1
+        )
+        return max(SHORTEST, 1 << int(np.log2(self.budget / paths)))
+
+    @property
+    def _dear(self) -> bool:
+        """Averaging over every step is nearly free, but for a pass over the data or a call."""
+        system, used = self.system, graph.operations([self.metric], graph.PATH)
+        slight = system.noise.reshuffled and system.loss.rows <= 64  # beside the cost of shuffling
+        return not system.inner and ("opaque" in used or ("mean_rows" in used and not slight))
+
+    @property
+    def landmarks(self) -> Landmarks:
+        plain = not self.system.horizon and self.system.span.at is None
+        return landmarks(
+            self.system.schedule if plain else None, min(self.system.span.last or self.horizon, self.horizon)
+        )
+
+    @property
+    def span(self) -> Span:
+        """The n to sample a rate at. Under reshuffling that is mid-epoch, where the error peaks."""
+        system, (cycle, epoch) = self.system, self.system.epochs
+        if system.span.at is None and epoch > 1 and not system.horizon:
+            return every(cycle, 1 + round(epoch / 2))
+        return Span(at=system.span.at)
+
+    def run(self, watch: Watch, checkpoints: Array | None = None, span: Span | None = None) -> Run:
+        """A run that has not started. With an `at`, its checkpoints move to the nearest n that it names."""
+        run: Run
+        program = None if self.linear else self.program({} if self.system.horizon else watch)
+        checkpoints = grid(self.horizon, 4) if checkpoints is None else checkpoints
+        span = span or Span(at=self.system.span.at)
+        named = span.near(checkpoints)
+        if span.at is not None:
+            checkpoints = np.union1d(grid(checkpoints[-1], 1), named[named <= checkpoints[-1]])
+        if self.system.horizon:
+            checkpoints = checkpoints[checkpoints >= min(self.system.span.first, checkpoints[-1])]
+        if self.linear and self.system.horizon:
+            run = HorizonRecursion(self.linear, self._expectation_at, checkpoints)
+        elif self.linear:
+            run = Recursion(self.linear, checkpoints)
+        elif self.system.horizon:
+            run = Horizons(self.engine, self._program_at, self.settings.seed, checkpoints)
+        else:
+            assert program
+            run = Simulation(self.engine, program, self.settings.seed, checkpoints)
+        run.span, run.quantile = span, self.quantile if self.noisy else None
+        return run
+
+    def long_run(self, horizon: int | None = None, dense: bool = False) -> Run:
+        """One for judging how the curve ends."""
+        summed = not (self._dear or self.quantile or self.system.span.at is not None)
+        watch = running_sum(self) if summed else {}
+        sparse = (summed or self.system.loss.rows > 1000) and not (self.linear or dense)
+        per_octave = 2 if self.system.horizon else 4 if sparse else 16
+        return self.run(watch, grid(horizon or self.horizon, per_octave), None if summed else self.span)
+
+
+def running_sum(trial: Trial) -> Watch:
+    return {"sum": Tally(0, lambda total: total + trial.metric)}

@@ -1,0 +1,1 @@
+"""Formulas: parsing them into a graph, and its values, derivatives and limits."""

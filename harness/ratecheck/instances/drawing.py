@@ -1,0 +1,68 @@
+"""Hypothesis, set up so that a seed gives the same instances in any process."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import hypothesis
+import numpy as np
+from hypothesis import strategies as st
+
+from ratecheck.instances import families
+from ratecheck.instances.families import choice
+from ratecheck.instances.space import Range, Space
+
+T = TypeVar("T")
+PLACES = 1 << 10
+
+
+class Found(Exception):
+    """Raised by a visit to say that its instance fails, so that Hypothesis shrinks it."""
+
+
+def explore(
+    strategy: st.SearchStrategy[T], visit: Callable[[T], float | None], seed: int, examples: int
+) -> None:
+    """Visit instances, the simplest first, and steer towards those that the visit scores highest."""
+    phase = hypothesis.Phase
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        hypothesis.settings.get_profile("default"),
+        max_examples=examples,
+        database=None,
+        deadline=None,
+        phases=[phase.generate, phase.target, phase.shrink],
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(strategy)
+    def property_(instance: T) -> None:
+        if (score := visit(instance)) is not None:
+            hypothesis.target(score)
+
+    with contextlib.suppress(Found):
+        property_()
+
+
+def examples(strategies: list[st.SearchStrategy[T]], seed: int, count: int) -> list[T]:
+    """From each strategy in turn, and each from its own run: within one, Hypothesis varies earlier ones."""
+    found = []
+    for i, own in enumerate(np.random.SeedSequence(seed).generate_state(count).tolist()):
+        drawn: list[T] = []
+        explore(strategies[i % len(strategies)], drawn.append, own, 2)  # the first is always the simplest
+        found.append(drawn[-1])
+    return found
+
+
+def instances(space: Space) -> st.SearchStrategy[dict[str, Any]]:
+    """They shrink towards few dimensions, few digits, and the start of each range or list."""
+    parts: dict[str, Any] = {"loss": getattr(families, space.family)()} if space.family else {}
+    for name, axis in space.axes.items():
+        if isinstance(axis, Range):
+            place = choice(np.linspace(0, 1, PLACES).tolist())
+            parts[name] = st.builds(axis.at, digits=choice((1, 2, 2, 3)), share=place)
+        else:
+            parts[name] = choice(axis)
+    return st.tuples(*parts.values()).map(lambda values: dict(zip(parts, values, strict=True)))

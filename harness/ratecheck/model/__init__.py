@@ -1,0 +1,1 @@
+"""What is run: an experiment's keys, read into a problem, a method and one step."""

@@ -1,0 +1,1 @@
+"""Data sets: reading a table, and choosing its features and its target."""

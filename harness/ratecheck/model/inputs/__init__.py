@@ -1,0 +1,1 @@
+"""An experiment as the user states it, and the reading of its keys."""

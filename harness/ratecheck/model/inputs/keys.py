@@ -1,0 +1,148 @@
+"""Reading an experiment's keys, one at a time."""
+
+import ast
+import numbers as abstract
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ratecheck.errors import InputError, unknown
+from ratecheck.expr import formula, graph
+from ratecheck.expr.formula import reading
+from ratecheck.expr.graph import Node
+from ratecheck.expr.ops import Array
+from ratecheck.expr.spelling import names_in
+from ratecheck.model.inputs.experiment import Experiment, mentions, numbers, table_of
+from ratecheck.model.method.rules import Rule
+
+MAX_DIMENSION = {False: 100_000, True: 10_000_000}  # by whether the loss is a Python function
+METRICS = ("grad_sq", "grad_norm", "gap", "dist_sq", "loss")
+RESERVED = {"x", "n", "T", "g", "step", "grad", "pi", "index", "project", *METRICS}
+RESERVED |= {"sampled_loss", "g_sq", "g_sq_sum"}
+ROW_NAMES = re.compile(r"a\d*|b")  # a data row's features and target
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, abstract.Real) and not isinstance(value, bool)
+
+
+def text_of(value: Any) -> str:
+    if not (isinstance(value, str) or _is_number(value)):
+        raise InputError("this must be a formula in quotes")
+    return str(value)
+
+
+def read_number(key: str, text: Any, let: formula.Scope) -> float:
+    with reading(key, text):
+        node = formula.read(text_of(text), let)
+        if node.size > 1 or not np.isfinite(value := formula.fixed(node)):
+            raise InputError("this must be one number")
+    return value
+
+
+def coordinates_named(text: str) -> int:
+    """The highest i of an `xi` in the text, or 0."""
+    found = re.findall(r"\bx(\d{1,9})\b", text)
+    if "0" in found:
+        raise InputError("coordinates count from x1, not x0")
+    return max(map(int, found), default=0)
+
+
+def require_free(table: str, name: str) -> None:
+    if name in RESERVED or name in formula.FUNCTIONS or coordinates_named(name):
+        fix = "to fix the horizon, write at = ..." if name == "T" else "choose another name"
+        raise InputError(f"[{table}] '{name}' would hide the built-in {name}; {fix}")
+    with reading(f"[{table}]", name):
+        if not isinstance(formula.parse(name), ast.Name) or not name.isidentifier():
+            raise InputError("this name cannot be used in a formula")
+
+
+def read_let(experiment: Experiment, horizon: Node | None, data: Array | None) -> dict[str, Any]:
+    """The names that every formula may use: those of [let], `index` and `T`."""
+    names: dict[str, Any] = {"T": horizon} if horizon else {}
+
+    def index() -> Node:
+        known = {name: value for name, value in names.items() if name != "index"}
+        return graph.param("index", np.arange(read_dimension(experiment, known, data)) + 1)
+
+    names["index"] = index
+    for name, value in experiment.let.items():
+        require_free("let", name)
+        if not isinstance(value, str):
+            numbers(f"[let] {name}", value, 2)
+        if data is not None and ROW_NAMES.fullmatch(name):
+            raise InputError(f"[let] '{name}' would hide a part of the data row; choose another name")
+    # Numbers come first, so that a formula may use any of them, and the formulas before it.
+    for name, value in sorted(experiment.let.items(), key=lambda item: _uses_names(item[1], experiment.let)):
+        if isinstance(value, str):
+            with reading(f"[let] {name} =", value):
+                node = formula.read(value, names)
+                value = formula.fixed(node)
+            if horizon in graph.order([node]):
+                names[name] = node
+                continue
+            if node.size == 1 and not formula.is_scalar(formula.parse(experiment.let[name]), names):
+                value = [value]  # a vector of one coordinate
+        names[name] = graph.param(name, numbers(f"[let] {name}", value, 2))
+    return names
+
+
+def _uses_names(value: Any, let: Mapping[str, Any]) -> bool:
+    return isinstance(value, str) and any(name in let or name == "index" for name in names_in(value))
+
+
+def read_dimension(experiment: Experiment, let: formula.Scope, data: Array | None) -> int:
+    """As stated; else what the loss's coordinates, the points, the data or the loss's vectors have."""
+    text = experiment.loss if isinstance(experiment.loss, str) else ""
+    with reading("loss", text):
+        named = coordinates_named(text)
+    points = {"start": _start(experiment), "minimizer": experiment.minimizer}
+    given = [numbers(key, value) for key, value in points.items() if not isinstance(value, str | None)]
+    if experiment.dimension is not None:
+        dimension = read_number("dimension", experiment.dimension, let)
+        if dimension % 1 or dimension < max(named, 1):
+            raise InputError(f"dimension must be a whole number of {max(named, 1)} or more")
+    elif callable(experiment.loss) and not given:
+        raise InputError("a Python function as the loss needs start, which sets the dimension")
+    else:
+        lengths = [len(point) for point in given if point.ndim] + (
+            [] if data is None else [data.shape[1] - 1]
+        )
+        used = (value for name, value in experiment.let.items() if mentions(text, name))
+        lengths += [np.shape(value)[-1] for value in used if not isinstance(value, str) and np.ndim(value)]
+        dimension = max(named, lengths[0] if lengths and (mentions(text, "x") or not named) else 1)
+    if dimension > (most := MAX_DIMENSION[callable(experiment.loss)]):
+        raise InputError(f"the dimension may be {most:,} at most")
+    return int(dimension)
+
+
+def _start(experiment: Experiment) -> Any:
+    return getattr(experiment.loss, "start", None) if experiment.start is None else experiment.start
+
+
+def read_points(experiment: Experiment, let: formula.Scope, dimension: int) -> tuple[Array, Array | None]:
+    """The start and the stated minimiser. A single number stands for all coordinates."""
+    points = {}
+    for key, value in (("start", _start(experiment)), ("minimizer", experiment.minimizer)):
+        if isinstance(value, str):
+            with reading(key, value):
+                value = formula.fixed(formula.read(value, let))
+        if value is not None:
+            if (point := numbers(key, value)).ndim and len(point) != dimension:
+                raise InputError(f"{key} has {len(point)} coordinates, and the loss has {dimension}")
+            points[key] = np.broadcast_to(point, dimension).copy()
+    return points.get("start", np.ones(dimension)), points.get("minimizer")
+
+
+def read_rule(rule: Any) -> Rule:
+    if isinstance(rule, Rule):
+        return rule
+    for key in table_of("rule", rule).keys() - {"state", "query", "update"}:
+        raise unknown("key of [rule]", key, ["state", "query", "update"])
+    update = rule.get("update")
+    update = [update] if isinstance(update, str) else update
+    if not isinstance(update, list | tuple) or not all(isinstance(line, str) for line in update):
+        raise InputError('[rule] needs update, a list of assignments such as ["x = x - step*g"]')
+    return Rule(update, table_of("[rule] state", rule.get("state", {})), text_of(rule.get("query", "x")))

@@ -1,0 +1,1 @@
+"""What is minimised: the loss, its domain and its minimiser."""

@@ -1,0 +1,79 @@
+"""A loss with its gradient: a formula in x, a formula in x and one data row, or a torch function."""
+
+import functools
+from abc import ABC, abstractmethod
+from typing import Any
+
+from ratecheck.errors import InputError
+from ratecheck.expr import calculus, formula, graph
+from ratecheck.expr.evaluate import evaluate
+from ratecheck.expr.graph import ROW, Node
+from ratecheck.expr.ops import Array
+
+MOST_NAMED = 100_000  # coordinates; only a Python function can have more
+
+
+class Loss(ABC):
+    """With a `batch` of row numbers the methods give the mean over those rows; without, over all."""
+
+    x: Node
+    rows: int  # 0 where there are no data
+    opaque = False  # no formula describes it
+
+    @abstractmethod
+    def value(self, point: Node, batch: Node | None = None) -> Node: ...
+
+    @abstractmethod
+    def gradient(self, point: Node, batch: Node | None = None) -> Node: ...
+
+    def values(self, points: Array) -> Array:
+        return evaluate([self._at_x[0]], {self.x: points})[0][:, 0]
+
+    def gradients(self, points: Array) -> Array:
+        return evaluate([self._at_x[1]], {self.x: points})[0]
+
+    @functools.cached_property
+    def _at_x(self) -> tuple[Node, Node]:
+        return self.value(self.x), self.gradient(self.x)
+
+
+def coordinates(x: Node, name: str = "x") -> dict[str, Any]:
+    """The names of a vector and of its coordinates."""
+    named = range(min(x.size, MOST_NAMED))
+    return {name: x} | {f"{name}{i + 1}": functools.partial(graph.index, x, i) for i in named}
+
+
+class FormulaLoss(Loss):
+    """Over data, the formula names one row: its last column is `b`, and the others are the vector `a`."""
+
+    def __init__(self, text: str, x: Node, scope: formula.Scope, data: Array | None) -> None:
+        self.x, self.rows = x, 0 if data is None else len(data)
+        self._row: dict[str, Node] = {}
+        if data is not None:
+            self._table, self._width = graph.param("data", data), data.shape[1]
+            self._row = {"a": graph.var("a", self._width - 1), "b": graph.var("b")}
+            scope = {**scope, **self._row, **coordinates(self._row["a"], "a")}
+        self._value = formula.read(text, {**scope, **coordinates(x)})
+        if self._value.size > 1:
+            raise InputError(f"x has {x.size} coordinates, so this is a vector; add it up with sum(...)")
+        self._gradient = calculus.gradient(self._value, x)
+
+    def value(self, point: Node, batch: Node | None = None) -> Node:
+        return self._mean(self._value, point, batch)
+
+    def gradient(self, point: Node, batch: Node | None = None) -> Node:
+        return self._mean(self._gradient, point, batch)
+
+    def _mean(self, term: Node, point: Node, batch: Node | None) -> Node:
+        if not self.rows:
+            return graph.substitute(term, {self.x: point})
+        row = graph.leaf("every_row", self.rows, varies=ROW)
+        if batch is not None:
+            row = graph.shaped("sampled_row", [batch], 1)
+        a, b = self._row.values()
+        cells = {
+            name: graph.shaped("lookup", [self._table, row], name.size, (self._width, first))
+            for name, first in ((a, 0), (b, a.size))
+        }
+        term = graph.substitute(term, {self.x: point, **cells})
+        return graph.shaped("mean_rows", [term, row], term.size) if term.varies & ROW else term

@@ -1,0 +1,92 @@
+"""The words for a result that the terminal, the page and the summary share."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ratecheck.results.result import DataTaken, Result, Verdict, count
+
+AUDITED = {Verdict.SUPPORTED: "agrees", Verdict.REFUTED: "departs", Verdict.INCONCLUSIVE: "not judged"}
+
+
+def verdict(result: Result) -> str:
+    if not result.expected:
+        return str(result.verdict or "measured")
+    if result.form == "printed" and result.verdict is Verdict.REFUTED is result.expected:
+        return "fails as printed"
+    surprise = "" if result.verdict is Verdict.SUPPORTED else ", as expected"
+    return f"{result.verdict}{surprise if result.as_expected else ' (unexpected)'}"
+
+
+def subject(result: Result) -> str:
+    """What the verdict is about."""
+    if result.kind == "audit":
+        return f"it follows {result.experiment.get('method', 'its rule')}"
+    return result.claim or result.label
+
+
+def sign(result: Result) -> str:
+    return "✓" if result.as_expected else "?" if result.verdict is Verdict.INCONCLUSIVE else "✗"
+
+
+def tally(counts: Mapping[Any, int]) -> str:
+    return ", ".join(f"{number} {name}" for name, number in counts.items()) or "no checks"
+
+
+def against(result: Result | None) -> str:
+    """The claim's limit and what was measured, in the terms that suit its kind."""
+    if result is None:
+        return "-"
+    seen, predicted, closeness = result.exponent, result.predicted_exponent, result.closeness
+    n, rival = result.variable, result.others.get("versus")
+    measured = f"{n}^{seen.estimate:.2f}" if seen else "-"
+    if result.overflowed:
+        return "overflowed"
+    if rival and rival.mean and result.curve.mean:
+        return f"{result.curve.mean[-1]:.3g} against {rival.mean[-1]:.3g}"
+    if result.kind in ("rate", "hitting") and (seen or result.verdict is Verdict.SUPPORTED):
+        claimed = "geometric" if predicted is None else f"{n}^{predicted:.2f}"
+        return f"{claimed} / {measured if seen else 'as fast or faster'}"
+    if result.kind == "same" and result.curve.mean:
+        return f"equal / apart by {max(result.curve.mean):.0e}"
+    if result.kind == "almost_sure" and closeness is not None:
+        return f"excursions fall / to {closeness:.0%}"
+    if result.kind in ("bound", "relation", "recurrence") and closeness is not None:
+        share = f"{closeness:.0%} of it" if closeness < 10 else f"{closeness:.3g} times it"
+        return f"{'level' if result.kind == 'recurrence' else 'bound'} / {share}"
+    return f"{'-' if predicted is None else f'{n}^{predicted:.2f}'} / {measured}" if seen else "-"
+
+
+def facts(result: Result) -> Iterator[tuple[str, str]]:
+    """The evidence, and the experiment as it was read."""
+    if result.suggestion:
+        yield "try", f'"{result.suggestion}"'
+    if seen := result.exponent:
+        yield "exponent", f"{seen.estimate:.3f} ({seen.low:.3f} to {seen.high:.3f})"
+    work = f"{count(result.paths)} path{'s' * (result.paths > 1)} on {result.engine}"
+    first, last = map(count, result.n_range)
+    yield (
+        "range",
+        f"{result.variable} = {first} to {last}, {'no sampling' if result.engine == 'exact' else work}",
+    )
+    yield from ((key, _short(value)) for key, value in result.experiment.items())
+    yield from (("taken", _data(taken)) for taken in result.data)
+    yield from (("theory" * (i == 0), line) for i, line in enumerate(result.theory))
+
+
+def _data(taken: DataTaken) -> str:
+    rows, names = f"{taken.rows:,} row{'s' * (taken.rows != 1)}", taken.features
+    if taken.target is None:
+        return rows
+    shown = names if len(names) <= 24 else [*names[:20], f"... ({len(names):,} in all) ...", names[-1]]
+    classes = " ({} is negative, {} is positive)".format(*taken.classes) if taken.classes else ""
+    return f"{rows}; features: {', '.join(shown)}; target: {taken.target}{classes}"
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key} = {_short(item)}" for key, item in value.items())
+    if isinstance(value, list) and value and isinstance(value[0], list):
+        return f"{len(value)} rows of {len(value[0])}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_short, value[:8]))}{f', ... ({len(value)})' * (len(value) > 8)}]"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

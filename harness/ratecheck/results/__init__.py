@@ -1,0 +1,1 @@
+"""What a check returns, and its JSON form."""

@@ -1,0 +1,161 @@
+"""What a check returns. The terminal, the JSON file, the report and pytest all read this."""
+
+import enum
+import importlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ratecheck.expr.ops import Array
+
+
+class Verdict(enum.StrEnum):
+    SUPPORTED = "supported"
+    REFUTED = "refuted"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Exponent:
+    """The slope of the metric against n on log scales, over the last two windows of the run."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, repr=False)
+class Curve:
+    """The mean (or the quantile) at each n, its pointwise 95% interval, and what the claim predicts there."""
+
+    n: list[int] = field(default_factory=list)
+    mean: list[float] = field(default_factory=list)
+    low: list[float] = field(default_factory=list)
+    high: list[float] = field(default_factory=list)
+    predicted: list[float | None] | None = None
+
+    @classmethod
+    def of(cls, n: Array, mean: Array, low: Array, high: Array, predicted: Array | None = None) -> "Curve":
+        """Up to the first overflow, with every early n and 16 points in each later octave at most."""
+        finite = np.logical_and.accumulate(np.isfinite(low) & np.isfinite(high))
+        last_of_each = np.diff(np.ceil(16 * np.log2(n[finite]) - 1e-9), append=np.inf) > 0
+        keep = np.flatnonzero(last_of_each | (n[finite] <= 128))
+        shown = None if predicted is None else [float(v) if np.isfinite(v) else None for v in predicted[keep]]
+        return cls(n[keep].tolist(), mean[keep].tolist(), low[keep].tolist(), high[keep].tolist(), shown)
+
+    def __repr__(self) -> str:
+        return f"Curve({len(self.n)} points)"
+
+
+@dataclass(frozen=True)
+class Level:
+    """The curve over the nine octaves up to n, as a baseline needs it: with one standard error for each."""
+
+    n: int
+    log_mean: float
+    log_mean_error: float
+    slope: float | None
+    slope_error: float | None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One point of a sweep. An exponent is None where the curve is no power."""
+
+    values: dict[str, float]
+    verdict: Verdict | None
+    measured: float | None
+    claimed: float | None
+
+
+@dataclass(frozen=True)
+class Situation:
+    """One part of an audit."""
+
+    name: str
+    verdict: Verdict
+    reason: str
+    code: str | None = None  # lines that reproduce a departure
+
+
+@dataclass(frozen=True)
+class DataTaken:
+    """What was taken from a data set. A column with no name is given by its number."""
+
+    rows: int
+    features: list[str] = field(default_factory=list)
+    target: str | None = None  # None where a Python function gets the data as they are
+    classes: list[str] = field(default_factory=list)  # the labels taken as negative and as positive
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result:
+    """docs/results.md describes each field."""
+
+    id: str = "claim"
+    kind: str = "measure"
+    claim: str = ""
+    verdict: Verdict | None  # None where there is no claim
+    reason: str
+    exponent: Exponent | None = None
+    predicted_exponent: float | None = None
+    order: str | None = None  # of a rate: "O", "Omega" or "Theta"
+    closeness: float | None = None  # the largest measured value over its limit, where the claim sets one
+    n_range: tuple[int, int] = (1, 1)  # what the verdict rests on
+    label: str = ""  # of the curve
+    variable: str = "n"
+    curve: Curve = field(default_factory=Curve)
+    others: dict[str, Curve] = field(default_factory=dict)
+    levels: dict[str, list[Level]] = field(default_factory=dict)  # for each instance
+    seed: int = 0
+    engine: str
+    paths: int = 1
+    steps: int = 1
+    overflowed: int = 0  # paths
+    experiment: dict[str, Any] = field(default_factory=dict)  # the keys as read, with the defaults
+    data: list[DataTaken] = field(default_factory=list)  # a second entry is that of [versus]
+    replay: str | None = None
+    theory: list[str] = field(default_factory=list)
+    suggestion: str | None = None
+    # Of a search or a theorem's form, whose other fields are those of its worst instance.
+    instances: int = 1
+    undecided: int = 0
+    counterexample: dict[str, Any] | None = None
+    claim_file: str | None = None
+    # Of a theorem's form.
+    form: str | None = None
+    expected: Verdict | None = None
+    statement: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    cells: list[Cell] = field(default_factory=list)
+    situations: list[Situation] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<{self.verdict or 'measured'}: {self.claim or self.label}; {self.reason}>"
+
+    def _repr_html_(self) -> str:
+        """For notebooks. By name, since nothing else in this layer may need the report."""
+        return importlib.import_module("ratecheck.report.page").fragment(self)
+
+    @property
+    def key(self) -> str:
+        """What a baseline matches it by."""
+        return f"{self.id} ({self.form})" if self.form else self.id
+
+    @property
+    def as_expected(self) -> bool:
+        return self.verdict in (self.expected or Verdict.SUPPORTED, None)
+
+    @property
+    def nearness(self) -> float:
+        """How near it comes to failing, for ranking the instances of one claim. Over 0, it looks false."""
+        if self.exponent and self.predicted_exponent is not None:
+            excess = self.exponent.estimate - self.predicted_exponent
+            return {"Theta": abs(excess), "Omega": -excess}.get(self.order or "O", excess)
+        return float(np.log(self.closeness)) if self.closeness else -10.0
+
+
+def count(n: float) -> str:
+    """A number of steps or paths, for a sentence."""
+    return f"{n:,.0f}" if n < 1e7 else f"{n:.1e}".replace("e+0", "e").replace("e+", "e")

@@ -6,6 +6,7 @@ from ratecheck.engines.choice import simulator
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Tally, lower
 from ratecheck.expr.graph import N, apply, where
+from ratecheck.expr.ops import Op
 from ratecheck.model.system import System
 
 ROWS = np.random.default_rng(0).normal(size=(7, 4))
@@ -79,8 +80,8 @@ def watch_everything(keys):
         {
             "metric": metric,
             "sum": Tally(0, lambda total: total + metric),
-            "max": Tally(0, lambda top: apply("max", metric, top)),
-            "tau": Tally(1e9, lambda first: apply("min", where(metric < 0.5, N, 1e9), first)),
+            "max": Tally(0, lambda top: apply(Op.MAX, metric, top)),
+            "tau": Tally(1e9, lambda first: apply(Op.MIN, where(metric < 0.5, N, 1e9), first)),
         },
     )
 

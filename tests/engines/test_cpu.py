@@ -169,7 +169,7 @@ time.sleep(60)
 )
 def test_another_target_or_compiler_has_its_own_entry(tmp_path, monkeypatch, owner, name, value):
     def entries():
-        native.Function("define void @nothing() { ret void }", "nothing")
+        native.Compiled("define void @nothing() { ret void }", "nothing")
         return len(list(tmp_path.iterdir()))
 
     monkeypatch.setenv("RATECHECK_CACHE", str(tmp_path))

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from ratecheck import Experiment, InputError, run
+from ratecheck.engines.exact import moments
 
 ROWS = np.random.default_rng(1).normal(size=(6, 3))
 BOWL = {"loss": "(x1 - 1)^2/2 + (x2 + 2)^2 + x3^2 + x1*x3/2", "step": "0.2/n^0.6"}

@@ -13,6 +13,7 @@ from ratecheck.engines.cpu import launch as cpu
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Tally, lower
 from ratecheck.expr import graph
+from ratecheck.expr.ops import Op
 from ratecheck.model.system import System
 
 LEVEL = 1e-5  # for each test below
@@ -44,7 +45,7 @@ def draw(law, seed, d=3, paths=20_000, steps=9):
 def test_philox_gives_the_published_vectors(counter, key, expected, engine):
     program = noise_program("none", 1, lambda system: dict.fromkeys("abcd", system.x))
     block = philox(*([graph.const(word, "word") for word in words(text)] for text in (counter, key)))
-    signed = tuple(graph.apply("cast", graph.apply("cast", word, data="i32"), data="f64") for word in block)
+    signed = tuple(graph.apply(Op.CAST, graph.apply(Op.CAST, word, data="i32"), data="f64") for word in block)
     program = dataclasses.replace(program, kernel=dataclasses.replace(program.kernel, outputs=signed))
     done = simulator(engine, program.kernel).advance([Job.fresh(program, 0, np.arange(1), 1, np.array([1]))])[
         0

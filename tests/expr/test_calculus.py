@@ -31,6 +31,7 @@ def loss(text):
     return FormulaLoss(text, X, SCOPE, None)
 
 
+@example("where(x > 0, sqrt(x), where(x > 0, sqrt(x), x))")
 @example("min(x, x1)")
 @example("where(x > 0, sqrt(x), x1)")
 @given(formulas)

@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 from ratecheck.auditing.reference import Claimed, Reference, with_method
 from ratecheck.auditing.trace import Trace
 from ratecheck.engines.eager.arrays import Library
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 from ratecheck.model.method.rules import RULES
 
 SWITCHES = ("nesterov", "centered")
@@ -92,7 +92,7 @@ class _Fit:
         """(residual, candidate), each relative to its coordinate's moves."""
         coefficients = self.reference.system.coefficients.items()
         given = {
-            node: np.reshape(values[key], (1, 1, -1)) for key, node in coefficients if node.op == "param"
+            node: np.reshape(values[key], (1, 1, -1)) for key, node in coefficients if node.op == Op.PARAM
         }
         found = self.reference.follow(Library(), given, scale=np.ravel(values.get("scale", 1)))
         apart = np.nan_to_num(

@@ -16,7 +16,7 @@ from ratecheck.auditing.trace import Trace
 from ratecheck.engines.eager.arrays import Library, Routine
 from ratecheck.expr import formula, graph
 from ratecheck.expr.graph import PATH, N, Node
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op, having
 from ratecheck.expr.sequences import evaluate_at, sequence_of
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.inputs.keys import text_of
@@ -26,7 +26,7 @@ COPIES, PATTERNS, SAFETY = 16, 31, 4
 FINEST = 1e-14  # a float64 implementation may order its sums in any way
 SINGLE = 2.0**-23  # coefficients are kept in float32 at worst
 SCHEDULER = 1e-9  # recursive schedulers lose this much of the rate
-ROUNDED = {"add", "sub", "mul", "div", "sqrt", "pow", "exp", "log", "tanh", "sum", "param"}
+ROUNDED = having(lambda function: function.rounds) | {Op.SUM, Op.PARAM}
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,10 @@ class Reference:
         self.variables = list(system.state.values())
         nodes = graph.order([*self.roots, system.query])
         self.coupled = any(
-            node.op in ("sum", "top", "prefix", "matvec") and node.varies & PATH for node in nodes
+            node.op in (Op.SUM, Op.TOP, Op.PREFIX, Op.MATVEC) and node.varies & PATH for node in nodes
         )
         self.counts = N in nodes
-        self._sums = [node for node in nodes if node.op == "cumsum"]
+        self._sums = [node for node in nodes if node.op == Op.CUMSUM]
         # Where the parameter is the rule's only point, each step starts from the optimiser's own value.
         self._forced = system.query is system.x and system.points == ["x"]
 
@@ -147,7 +147,7 @@ class Reference:
         given = {
             option: option.data.array * factor[:, None, None] * rounding.factors(epsilon(option))[0]
             for key, factor in trace.options.items()
-            if (option := system.coefficients.get(key)) and option.op == "param"
+            if (option := system.coefficients.get(key)) and option.op == Op.PARAM
         }
         copies = self.follow(rounding, given, own_n)
         exact, before = copies[..., 0], np.concatenate([trace.x[:1], copies[:-1, :, 0]])

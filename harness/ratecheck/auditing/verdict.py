@@ -18,6 +18,7 @@ from ratecheck.auditing.trace import Trace, record
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.expr import spelling
+from ratecheck.expr.ops import Op
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.method.rules import Rule
 from ratecheck.results.result import Result, Situation, Verdict
@@ -87,7 +88,7 @@ class _Audit:
     def _situation(self, scenario: Scenario) -> Situation:
         if scenario.own_options:  # only those that the rule has as numbers of the same name
             known = Reference(self.claimed, self.probe).system.coefficients if self.claimed else {}
-            own = tuple(key for key in scenario.own_options if key in known and known[key].op == "param")
+            own = tuple(key for key in scenario.own_options if key in known and known[key].op == Op.PARAM)
             scenario = dataclasses.replace(scenario, own_options=own)
         trace, name = self._trace(scenario), scenario.name
         if scenario.resumed_at:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ratecheck.claims.equivalence import Same
+from ratecheck.claims.equivalence import Equivalence
 from ratecheck.claims.hitting import Hitting
 from ratecheck.claims.measure import Measure, Suggest
 from ratecheck.claims.parse import Claim, read_claim, read_measured
@@ -60,7 +60,7 @@ class Check:
             )
             claim = Measure(subject[0], subject[1], *size) if size else Suggest(*subject)
             settings = dataclasses.replace(settings, simulate=settings.simulate or bool(size))
-        elif isinstance(claim, Versus | Same) != bool(experiment.versus):
+        elif isinstance(claim, Versus | Equivalence) != bool(experiment.versus):
             raise InputError('[versus] goes with a claim such as "E[gap] < versus", and each needs the other')
         if experiment.versus and not isinstance(claim, Suggest):
             systems = _both(systems[0])

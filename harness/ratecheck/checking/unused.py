@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping
 
 from ratecheck.claims.bound import Bound
-from ratecheck.claims.equivalence import Same
+from ratecheck.claims.equivalence import Equivalence
 from ratecheck.claims.parse import read_claim, read_measured
 from ratecheck.claims.relation import Relation
 from ratecheck.claims.versus import Versus
@@ -68,9 +68,9 @@ def _unused_keys(text: str | None, experiment: Experiment, measuring: bool) -> I
             if key not in OF_A_RELATION or (key == "step" and not mentions(text, "step")):
                 yield key, f"'{key}' has no effect on a relation between formulas in n; remove it"
         return
-    if experiment.versus and not (measuring or isinstance(claim, Versus | Same)):
+    if experiment.versus and not (measuring or isinstance(claim, Versus | Equivalence)):
         yield "versus", '[versus] goes with a claim such as "E[gap] < versus", and each needs the other'
-    if not isinstance(claim, Bound | Same) and not (isinstance(claim, Versus) and _ends(experiment)):
+    if not isinstance(claim, Bound | Equivalence) and not (isinstance(claim, Versus) and _ends(experiment)):
         about = "a claim about the limit" if claim else "a measurement"
         for key in ("from", "to"):
             if key in given and not (key == "from" and _runs_to_horizons(experiment)):

@@ -19,7 +19,7 @@ from ratecheck.ensemble.runs import Run, Work
 from ratecheck.ensemble.trial import SHORTEST, Trial
 from ratecheck.ensemble.windows import exponent
 from ratecheck.expr.graph import apply
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 from ratecheck.results.result import Curve, Result, Verdict, count
 from ratecheck.stats.excursions import Excursions, ladder
 from ratecheck.stats.limits import share_limits, z_for
@@ -42,7 +42,7 @@ class AlmostSure:
 
     def judge(self, trial: Trial) -> Work[Result]:
         size = abs(trial.metric)
-        peak, total = Tally(0, lambda top: apply("max", size, top)), Tally(0, lambda total: total + size)
+        peak, total = Tally(0, lambda top: apply(Op.MAX, size, top)), Tally(0, lambda total: total + size)
         run = trial.run({"max": peak, "sum": total})
         settling = yield from settle(trial, run)
         finding = yield from look(trial, run, settling.first_look(trial), lambda: _find(trial, run, settling))

@@ -49,7 +49,7 @@ class Bound:
         reused = trial.linear or trial.system.growing
         long = points.run if reused else trial.run({}, points.run.checkpoints, trial.span)
         rate = yield from Rate(self.metric, "O", self.bound, self.quantile).judge(
-            trial, None if trial.landmarks.restless else long, 3 / 4
+            trial, None if trial.landmarks.restarting else long, 3 / 4
         )
         if long.span == points.run.span and long.paths >= points.run.paths and long.steps >= points.run.steps:
             points.run = long

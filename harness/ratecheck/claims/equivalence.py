@@ -17,7 +17,7 @@ NUDGE, ROUNDING = 1e-15, 1e-10  # relative: what each twin is moved by, and what
 
 
 @dataclass(frozen=True)
-class Same:
+class Equivalence:
     values: str  # a formula of the state, which may be a vector
     kind, expectation, quantile = "same", False, None
 

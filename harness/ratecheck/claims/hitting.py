@@ -14,6 +14,7 @@ from ratecheck.ensemble.survivors import Survivors, count_survivors
 from ratecheck.ensemble.trial import Trial
 from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.graph import N, apply, param, where
+from ratecheck.expr.ops import Op
 from ratecheck.model.inputs.keys import read_number
 from ratecheck.results.result import Curve, Exponent, Result, Verdict, count
 from ratecheck.stats.limits import Estimate, share_limits, z_for
@@ -45,7 +46,7 @@ class _Judge:
         hit = where(
             trial.metric < param("level", read_number("level", claim.level, trial.system.let)), N, np.inf
         )
-        self.watch = {"tau": Tally(np.inf, lambda first: apply("min", hit, first))}
+        self.watch = {"tau": Tally(np.inf, lambda first: apply(Op.MIN, hit, first))}
         self.settling: Settling | None = None
         self.slope: Estimate | None = None
 

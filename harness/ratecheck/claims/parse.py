@@ -4,7 +4,7 @@ import re
 
 from ratecheck.claims.almost_sure import AlmostSure
 from ratecheck.claims.bound import Bound
-from ratecheck.claims.equivalence import Same
+from ratecheck.claims.equivalence import Equivalence
 from ratecheck.claims.hitting import Hitting
 from ratecheck.claims.rate import Rate
 from ratecheck.claims.recurrence import Recurrence
@@ -13,7 +13,7 @@ from ratecheck.claims.versus import Versus
 from ratecheck.errors import InputError
 from ratecheck.expr import formula, spelling
 
-Claim = Rate | Bound | AlmostSure | Recurrence | Hitting | Versus | Same | Relation
+Claim = Rate | Bound | AlmostSure | Recurrence | Hitting | Versus | Equivalence | Relation
 FORMS = (
     '"E[gap] = O(1/n)" (or Omega, Theta), "E[gap] <= 2/n", "Q[gap, 0.99] <= 9/n", "E[gap] < versus", '
     '"grad_norm -> 0 a.s.", "grad_sq <= 0.1 i.o." or "P(tau(grad_sq < 1) >= n) = O(1/n)"'
@@ -55,7 +55,7 @@ def read_claim(text: object) -> Claim:
             metric, quantile = _statistic(found[1])
             return Bound(metric, found[2], quantile)
         if found := re.fullmatch(r"([^=<>]+?) ?=? ?= ?versus", text):
-            return Same(found[1])
+            return Equivalence(found[1])
         if found := re.fullmatch(r"(.+?) ?-> ?0,? ?(a\.? ?s\.?|almost surely)", text):
             return AlmostSure(found[1])
         if found := re.fullmatch(r"(.+?) ?<= ?(.+?),? (i\.? ?o\.?|infinitely often)", text):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ratecheck.claims.control_variate import Controlled
 from ratecheck.claims.running import has_mean, is_plain, reconciled, terms_of
-from ratecheck.diagnostics.collapse import Fall, fine_run
+from ratecheck.diagnostics.collapse import Collapse, fine_run
 from ratecheck.diagnostics.doubts import FEW_PATHS, SPARSE, few_carry, may_flatten, may_steepen
 from ratecheck.diagnostics.infinite_mean import infinite_mean
 from ratecheck.diagnostics.overflow import overflow
@@ -45,7 +45,7 @@ class Rate:
     def judge(self, trial: Trial, run: Run | None = None, share: float = 1) -> Work[Result]:
         """On this fresh run, if one is given, and within this share of the budget."""
         if (
-            self.order == "Theta" and trial.landmarks.restless
+            self.order == "Theta" and trial.landmarks.restarting
         ):  # the peaks and the troughs have rates of their own
             upper = yield from dataclasses.replace(self, order="O").judge(trial, share=share / 2)
             if upper.verdict is Verdict.REFUTED:
@@ -106,7 +106,7 @@ class _Judge:
         elif (
             trial.linear
             and trial.settings.engine == "auto"
-            and not trial.landmarks.restless
+            and not trial.landmarks.restarting
             and self._oscillates()
         ):
             trial.linear = None  # a simulation averages over every step
@@ -128,7 +128,7 @@ class _Judge:
     def _new_run(self) -> Run:
         trial = self.trial
         horizon = min(trial.horizon, 4 * self.rate.reach if trial.linear else np.inf)
-        if (marks := trial.landmarks).restless:
+        if (marks := trial.landmarks).restarting:
             return trial.run({}, np.union1d(grid(marks.until, 4), marks.n[marks.n <= marks.until]))
         return trial.long_run(int(horizon), dense=self.form.geometric)
 
@@ -141,8 +141,8 @@ class _Judge:
         if run.values[-1].mean() < -max(settling.floor, 1e-9):
             raise InputError(f"a rate needs a metric that is not negative, and {self.trial.name} is")
         if settling.collapsed:
-            return self._find_in_fall(Fall(run, settling.floor))
-        if self.trial.landmarks.restless:
+            return self._find_in_fall(Collapse(run, settling.floor))
+        if self.trial.landmarks.restarting:
             run.span = self._extremes()
         edges = run.steps // 4 * np.arange(1, 5) if self.form.geometric else last_edges(run)
         if run.steps < 512 or not filled(run, edges):
@@ -173,7 +173,7 @@ class _Judge:
             at=tuple(int(n[octaves == k][np.argmax(excess[octaves == k])]) for k in np.unique(octaves))
         )
 
-    def _find_in_fall(self, fall: Fall) -> Finding:
+    def _find_in_fall(self, fall: Collapse) -> Finding:
         if not fall.end:
             return VACUOUS
         if self.settling.obstacle:
@@ -255,7 +255,7 @@ class _Judge:
             ].mean(1)
             fall = np.diff(np.log(np.maximum(ends, 1e-300)))[0] / (windows.until - windows.since)
             measured = f"{self.trial.label} changes by a factor of {np.exp(fall):.5g} a step"
-        if self.trial.landmarks.restless and not self.settling.collapsed:
+        if self.trial.landmarks.restarting and not self.settling.collapsed:
             measured = f"at its {'peaks' if SLOWER in self.ways else 'troughs'}, {measured}"
         if finding.verdict is Verdict.SUPPORTED:
             reason = f"{measured}, which agrees with {self.claim.order}({self.claim.rate})"

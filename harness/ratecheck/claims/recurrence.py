@@ -12,6 +12,7 @@ from ratecheck.ensemble.looks import Finding, More, look, undecided
 from ratecheck.ensemble.runs import Run, Work
 from ratecheck.ensemble.trial import SHORTEST, Trial
 from ratecheck.expr.graph import apply, param, where
+from ratecheck.expr.ops import Op
 from ratecheck.model.inputs.keys import read_number
 from ratecheck.results.result import Result, Verdict, count
 from ratecheck.stats.limits import Estimate, z_for
@@ -26,7 +27,7 @@ class Recurrence:
     def judge(self, trial: Trial) -> Work[Result]:
         level, metric = read_number("level", self.level, trial.system.let), trial.metric
         visits = Tally(0, lambda total: total + where(metric <= param("level", level), 1, 0))
-        run = trial.run({"visits": visits, "min": Tally(np.inf, lambda least: apply("min", metric, least))})
+        run = trial.run({"visits": visits, "min": Tally(np.inf, lambda least: apply(Op.MIN, metric, least))})
         settling = yield from settle(trial, run)
         paths, steps = settling.first_look(trial)
         finding = yield from look(

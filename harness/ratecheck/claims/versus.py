@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ratecheck.claims.running import has_mean, is_plain, reconciled, terms_of
-from ratecheck.diagnostics.collapse import Fall
+from ratecheck.diagnostics.collapse import Collapse
 from ratecheck.diagnostics.doubts import FEW_PATHS, SPARSE, few_carry, may_flatten, may_steepen
 from ratecheck.diagnostics.infinite_mean import infinite_mean
 from ratecheck.diagnostics.overflow import overflow
@@ -187,7 +187,7 @@ class _Judge:
     def _find_in_fall(self) -> Finding:
         """One side falls to its rounding floor. It wins if the other stays far above that."""
         runs, floor = self.pair.runs, max(settling.floor for settling in self.settlings)
-        falls = [Fall(run, floor) for run in runs]
+        falls = [Collapse(run, floor) for run in runs]
         first = int(falls[1].end < falls[0].end)
         for side in (first, 1 - first):
             if self.settlings[side].collapsed and not self.settlings[1 - side].collapsed:

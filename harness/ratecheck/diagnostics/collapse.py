@@ -16,13 +16,13 @@ def fine_run(trial: Trial, settling: Settling) -> Work[Run]:
     if trial.first_paths > 1:  # many paths will go only as far as their mean can be trusted
         scout = trial.run({}, grid(steps, 4))
         yield from scout.grow(trial.first_paths, steps)
-        steps = int(min(steps, 2 * scout.n[min(Fall(scout, settling.floor).end, len(scout.n) - 1)]))
+        steps = int(min(steps, 2 * scout.n[min(Collapse(scout, settling.floor).end, len(scout.n) - 1)]))
     most = 64 if trial.system.horizon else 4096 if trial.linear else 256 if trial.noisy else 1 << 16
     even = np.rint(np.linspace(1, steps, min(most, steps))).astype(np.int64)
     return trial.run({}, np.union1d(even, grid(steps, 1) if trial.system.horizon else grid(steps, 16, 128)))
 
 
-class Fall:
+class Collapse:
     """The first `end` checkpoints: before the floor or, if `wild`, before the variance grew too large."""
 
     def __init__(self, run: Run, floor: float) -> None:

@@ -6,7 +6,7 @@ from ratecheck.ensemble.runs import Run
 from ratecheck.ensemble.trial import Trial
 from ratecheck.ensemble.windows import Windows, exponent
 from ratecheck.expr.asymptotics import Asymptote
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 from ratecheck.stats.tails import carried_by_few, spreads
 
 FEW_PATHS = undecided("a few paths carry the mean, so the sample cannot be trusted", More.PATHS)
@@ -19,7 +19,7 @@ def few_carry(run: Run, rows: Array) -> bool:
 
 def _half_degree(trial: Trial) -> float:
     """The power of the squared distance that the metric is, near a regular minimum."""
-    return 0.5 if trial.metric.op in ("sqrt", "abs") else 1
+    return 0.5 if trial.metric.op in (Op.SQRT, Op.ABS) else 1
 
 
 def may_flatten(

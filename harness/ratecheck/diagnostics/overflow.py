@@ -6,7 +6,7 @@ from ratecheck.ensemble.looks import Finding, undecided
 from ratecheck.ensemble.runs import Run
 from ratecheck.ensemble.trial import Trial
 from ratecheck.expr import graph
-from ratecheck.expr.ops import PARTIAL
+from ratecheck.expr.autodiff import may_be_undefined
 from ratecheck.model.system import System
 from ratecheck.results.result import Verdict, count
 
@@ -16,7 +16,7 @@ def overflow(trial: Trial, run: Run, if_divergent: Verdict) -> Finding:
     n = run.n[np.argmax(~np.isfinite(values).all(1))]
     who = f"{count(run.overflowed)} of {count(run.paths)} paths" if run.sampled else "the run"
     seen_to_grow = trial.linear or np.any(abs(values[:, ~np.isfinite(values[-1])]) > 1e60)
-    if not seen_to_grow and any(map(_partial, graph.order([*system.update.values(), trial.metric]))):
+    if not seen_to_grow and any(map(may_be_undefined, graph.order([*system.update.values(), trial.metric]))):
         return undecided(
             f"{who} overflowed or left the region where the formulas are defined by n = {count(n)}; "
             "a domain or smaller steps may help"
@@ -29,14 +29,6 @@ def overflow(trial: Trial, run: Run, if_divergent: Verdict) -> Finding:
             "to recover; start with smaller steps"
         )
     return Finding(if_divergent, f"{who} overflowed by n = {count(n)}, under steps that do not shrink")
-
-
-def _partial(node: graph.Node) -> bool:
-    """Whether the node is undefined for some finite states."""
-    if node.op not in PARTIAL or not node.args[node.op == "div"].varies & graph.PATH:
-        return False
-    power = node.args[-1].literal
-    return not (node.op == "pow" and power and power > 0 and power % 1 == 0)
 
 
 def _steady(system: System, n: int) -> bool:

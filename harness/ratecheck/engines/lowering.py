@@ -9,11 +9,11 @@ import numpy as np
 from ratecheck.expr import graph
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import PATH, ROW, STEP, Node
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import SERIES, Array, Op, having
 from ratecheck.expr.sequences import Sequence, sequence_of
 from ratecheck.model.system import System
 
-COSTLY = {"exp", "log", "log1p", "softplus", "sigmoid", "sin", "cos", "tanh", "gamma", "draws"}
+COSTLY = having(lambda function: function.cost == SERIES) | {Op.DRAWS}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Kernel:
 
     @functools.cached_property
     def opaque(self) -> bool:
-        return any(node.op == "opaque" for node in graph.order(self.update + self.outputs))
+        return any(node.op == Op.OPAQUE for node in graph.order(self.update + self.outputs))
 
     @functools.cached_property
     def widest(self) -> int:
@@ -63,7 +63,7 @@ class Kernel:
     @functools.cached_property
     def operations(self) -> int:
         """About how many calls one step takes on whole tensors."""
-        return sum(bool(node.args) + 30 * (node.op == "opaque") for node in graph.order(self.update)) + 1
+        return sum(bool(node.args) + 30 * (node.op == Op.OPAQUE) for node in graph.order(self.update)) + 1
 
     @functools.cached_property
     def length(self) -> int:
@@ -86,7 +86,7 @@ def _rows(roots: tuple[Node, ...], loops: bool) -> dict[Node, int]:
     rows: dict[Node, int] = {}
     for node in graph.order(roots):
         rows[node] = max((rows[arg] for arg in node.args), default=1) if node.varies & ROW else 1
-        if node.op == "sampled_row" or (node.op == "every_row" and loops):
+        if node.op == Op.SAMPLED_ROW or (node.op == Op.EVERY_ROW and loops):
             rows[node] = node.args[0].size if node.args else node.data
     return rows
 
@@ -94,9 +94,11 @@ def _rows(roots: tuple[Node, ...], loops: bool) -> dict[Node, int]:
 def _work(roots: tuple[Node, ...], loops: bool) -> int:
     work = 1
     for node, rows in _rows(roots, loops).items():
-        general_power = node.op == "pow" and (node.args[1].literal or 0.1) % 0.5
-        weight = 20 if node.op in COSTLY or general_power else node.op not in ("const", "number", "index")
-        work += rows * weight * (node.args[0].size if node.op in ("matvec", "sum", "top") else node.size)
+        general_power = node.op == Op.POW and (node.args[1].literal or 0.1) % 0.5
+        weight = (
+            SERIES if node.op in COSTLY or general_power else node.op not in (Op.CONST, Op.NUMBER, Op.INDEX)
+        )
+        work += rows * weight * (node.args[0].size if node.op in (Op.MATVEC, Op.SUM, Op.TOP) else node.size)
     return work
 
 
@@ -135,17 +137,17 @@ def lower(system: System, watch: Mapping[str, Node | Tally]) -> Program:
 
     offsets = np.cumsum([0, *(node.size for node in state.values())]).tolist()
     slots = {name: slice(offsets[i], offsets[i + 1]) for i, name in enumerate(state)}
-    leaves = {node: graph.leaf("state", slots[name].start, node.size) for name, node in state.items()}
+    leaves = {node: graph.leaf(Op.STATE, slots[name].start, node.size) for name, node in state.items()}
     roots = [*(update[name] for name in state), *outputs]
     fixed: list[Node] = []
     scheduled: list[Node] = []
     offset = 0
     for node in graph.shared_by_paths(roots):
         if node.varies:
-            leaves[node] = graph.leaf("column", len(scheduled), varies=STEP)
+            leaves[node] = graph.leaf(Op.COLUMN, len(scheduled), varies=STEP)
             scheduled.append(node)
         else:
-            leaves[node] = graph.leaf("number", offset, node.size, varies=0)
+            leaves[node] = graph.leaf(Op.NUMBER, offset, node.size, varies=0)
             fixed.append(node)
             offset += node.size
 

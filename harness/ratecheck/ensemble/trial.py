@@ -18,7 +18,7 @@ from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 from ratecheck.model.inputs.span import Span, every
 from ratecheck.model.method.landmarks import Landmarks, landmarks
 from ratecheck.model.system import System
@@ -136,7 +136,7 @@ class Trial:
         """Averaging over every step is nearly free, but for a pass over the data or a call."""
         system, used = self.system, graph.operations([self.metric], graph.PATH)
         slight = system.noise.reshuffled and system.loss.rows <= 64  # beside the cost of shuffling
-        return not system.inner and ("opaque" in used or ("mean_rows" in used and not slight))
+        return not system.inner and (Op.OPAQUE in used or (Op.MEAN_ROWS in used and not slight))
 
     @property
     def landmarks(self) -> Landmarks:

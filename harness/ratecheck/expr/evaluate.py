@@ -11,7 +11,7 @@ import numpy as np
 
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
-from ratecheck.expr.ops import ELEMENTWISE, Array
+from ratecheck.expr.ops import ELEMENTWISE, Array, Op
 
 NUMBERS_AT_ONCE = 1 << 22  # in one value, where each path passes over all data rows
 
@@ -20,7 +20,7 @@ class Arrays:
     """The operations on NumPy arrays. The torch engine overrides what torch spells otherwise."""
 
     library: Any = np
-    elementwise: Mapping[str, Callable[..., Any]] = ELEMENTWISE
+    elementwise: Mapping[Op, Callable[..., Any]] = ELEMENTWISE
 
     def array(self, values: Any) -> Any:
         return np.asarray(values)
@@ -31,38 +31,38 @@ class Arrays:
             return self.elementwise[node.op]
         xp, size = self.library, node.size
         match node.op:
-            case "const":
+            case Op.CONST:
                 return lambda: self.array(
                     np.full((1, 1, 1), node.data, bool if node.dtype == "bool" else float)
                 )
-            case "param":
+            case Op.PARAM:
                 return lambda: self.array(node.data.array.reshape(-1, 1, 1))
-            case "every_row":
+            case Op.EVERY_ROW:
                 return lambda: self.array(np.arange(float(node.data)).reshape(1, -1, 1))
-            case "sum":
+            case Op.SUM:
                 return functools.partial(xp.sum, axis=0, keepdims=True)
-            case "top":
+            case Op.TOP:
                 return functools.partial(xp.amax, axis=0, keepdims=True)
-            case "prefix":
+            case Op.PREFIX:
                 return functools.partial(xp.cumsum, axis=0)
-            case "mean_rows":
+            case Op.MEAN_ROWS:
                 return lambda terms, _: xp.mean(terms, axis=1, keepdims=True)
-            case "index":
+            case Op.INDEX:
                 return lambda vector: vector[node.data : node.data + 1]
-            case "spread":
+            case Op.SPREAD:
                 return lambda value: xp.broadcast_to(value, (size, *value.shape[1:]))
-            case "stack":
+            case Op.STACK:
                 return self._stack
-            case "matvec":
+            case Op.MATVEC:
                 return functools.partial(self._matvec, size, node.data)
-            case "sampled_row":
+            case Op.SAMPLED_ROW:
                 return lambda rows: rows.swapaxes(0, 1)
-            case "lookup":
+            case Op.LOOKUP:
                 width, first = node.data
                 return lambda table, rows: self.gather(
                     table.reshape(-1, width).T[first : first + size], rows[0]
                 )
-            case "opaque":
+            case Op.OPAQUE:
                 return node.data.on_numpy
         raise AssertionError(f"no value for {node.op} {node.data}")
 
@@ -89,7 +89,7 @@ def evaluate(roots: Sequence[Node], inputs: Mapping[Node, Any]) -> list[Array]:
     own = {node for node, value in values.items() if value.shape[-1] > 1}  # what each path has for itself
     for node in nodes:
         own.update([node] if own.intersection(node.args) else [])
-    rows = max((node.args[1].data or 0 for node in own if node.op == "mean_rows"), default=0)
+    rows = max((node.args[1].data or 0 for node in own if node.op == Op.MEAN_ROWS), default=0)
     if rows and paths > (most := max(1, NUMBERS_AT_ONCE // rows // max(n.size for n in nodes if n.varies))):
         whole = {node: np.broadcast_to(value[:, 0].T, (paths, node.size)) for node, value in values.items()}
         parts = [

@@ -13,6 +13,7 @@ from ratecheck.errors import InputError, unknown
 from ratecheck.expr import graph
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import PATH, ROW, N, Node, apply, const, where
+from ratecheck.expr.ops import Op, having
 from ratecheck.expr.spelling import refuse_foreign, refuse_unbracketed_fraction, tidy
 
 MAX_LENGTH, MAX_NESTING = 50_000, 50
@@ -29,12 +30,12 @@ Scope = Mapping[str, Node | Callable[[], Node]]
 
 def _floor(value: Node) -> Node:
     """A logarithm that should be whole can come out an ulp short: floor(log(1000)/log(10)) is 3."""
-    return apply("floor", value * (1 + 1e-15 * apply("sign", value)))
+    return apply(Op.FLOOR, value * (1 + 1e-15 * apply(Op.SIGN, value)))
 
 
-def _extreme(op: str, *values: Node) -> Node:
+def _extreme(op: Op, *values: Node) -> Node:
     if len(values) == 1:
-        return graph.top(values[0]) if op == "max" else -graph.top(-values[0])
+        return graph.top(values[0]) if op == Op.MAX else -graph.top(-values[0])
     return functools.reduce(functools.partial(apply, op), values)
 
 
@@ -48,7 +49,7 @@ def ahead(root: Node) -> Node:
     """A formula in n, at n + 1."""
 
     def shift(node: Node, args: list[Node]) -> Node:
-        if node.op == "cumsum":
+        if node.op == Op.CUMSUM:
             return node + args[0]
         return N + 1 if node is N else graph.rebuild(node, args)
 
@@ -57,34 +58,31 @@ def ahead(root: Node) -> Node:
 
 # name: (number of arguments, or None for one or more; the function)
 FUNCTIONS: dict[str, tuple[int | None, Callable[..., Node]]] = {
-    **{
-        name: (1, functools.partial(apply, name))
-        for name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "abs", "sign", "gamma")
-    },
-    "ln": (1, lambda u: apply("log", u)),
-    "log2": (1, lambda u: apply("log", u) / math.log(2)),
-    "log10": (1, lambda u: apply("log", u) / math.log(10)),
+    **{str(op): (1, functools.partial(apply, op)) for op in sorted(having(lambda function: function.typed))},
+    "ln": (1, lambda u: apply(Op.LOG, u)),
+    "log2": (1, lambda u: apply(Op.LOG, u) / math.log(2)),
+    "log10": (1, lambda u: apply(Op.LOG, u) / math.log(10)),
     "floor": (1, _floor),
     "ceil": (1, lambda u: -_floor(-u)),
-    "mod": (2, lambda a, b: a - b * apply("floor", a / b)),
-    "min": (None, functools.partial(_extreme, "min")),
-    "max": (None, functools.partial(_extreme, "max")),
+    "mod": (2, lambda a, b: a - b * apply(Op.FLOOR, a / b)),
+    "min": (None, functools.partial(_extreme, Op.MIN)),
+    "max": (None, functools.partial(_extreme, Op.MAX)),
     "where": (3, where),
-    "gcd": (2, lambda a, b: apply("gcd", _in_n("gcd", a), _in_n("gcd", b))),
-    "cumsum": (1, lambda u: graph.shaped("cumsum", [_in_n("cumsum", u)], 1)),
+    "gcd": (2, lambda a, b: apply(Op.GCD, _in_n("gcd", a), _in_n("gcd", b))),
+    "cumsum": (1, lambda u: graph.shaped(Op.CUMSUM, [_in_n("cumsum", u)], 1)),
     "next": (1, lambda u: ahead(_in_n("next", u))),
     "prefix": (1, graph.prefix),
     "sum": (1, graph.total),
     "dot": (2, lambda a, b: graph.total(a * b)),
-    "norm": (1, lambda u: apply("sqrt", graph.norm_sq(u))),
+    "norm": (1, lambda u: apply(Op.SQRT, graph.norm_sq(u))),
 }
-ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
+ARITHMETIC = {ast.Add: Op.ADD, ast.Sub: Op.SUB, ast.Mult: Op.MUL, ast.Div: Op.DIV}
 COMPARISONS: dict[type, Callable[[Node, Node], Node]] = {
     ast.Lt: Node.__lt__,
     ast.LtE: Node.__le__,
     ast.Gt: Node.__gt__,
     ast.GtE: Node.__ge__,
-    ast.Eq: functools.partial(apply, "eq"),
+    ast.Eq: functools.partial(apply, Op.EQ),
 }
 
 
@@ -98,6 +96,7 @@ def reading(key: str, text: object) -> Iterator[None]:
         raise InputError(f'{key} "{shown}": {error}') from None
 
 
+@functools.lru_cache(maxsize=4096)
 def parse(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise InputError(f"a formula may have {MAX_LENGTH:,} characters at most")
@@ -186,7 +185,7 @@ class _Builder:
                 return const(value if abs(value) < 1e308 else math.inf)
             case ast.Name(id=name):
                 node = self._name(name)
-                if node.op == "param" and node.data.array.ndim > 1:
+                if node.op == Op.PARAM and node.data.array.ndim > 1:
                     raise InputError(f"'{name}' is a matrix: use it as {name} @ vector")
                 return node
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
@@ -196,7 +195,7 @@ class _Builder:
                 return _power(self.number(left, depth), self.number(right, depth))
             case ast.BinOp(op=ast.MatMult(), left=ast.Name(id=name), right=right):
                 matrix = self._name(name)
-                if matrix.op != "param" or matrix.data.array.ndim != 2:
+                if matrix.op != Op.PARAM or matrix.data.array.ndim != 2:
                     raise InputError(f"'{name}' is not a matrix; for vectors write dot(a, b)")
                 return graph.matvec(matrix, self.number(right, depth))
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
@@ -243,11 +242,11 @@ class _Builder:
 
     def _condition(self, tree: ast.expr, depth: int) -> Node:
         if isinstance(tree, ast.BoolOp) and depth <= MAX_NESTING:
-            op = "and" if isinstance(tree.op, ast.And) else "or"
+            op = Op.AND if isinstance(tree.op, ast.And) else Op.OR
             parts = [self._condition(value, depth + 1) for value in tree.values]
         elif isinstance(tree, ast.Compare) and all(type(op) in COMPARISONS for op in tree.ops):
             sides = [self.number(side, depth) for side in (tree.left, *tree.comparators)]
-            op, parts = "and", [COMPARISONS[type(o)](*sides[i : i + 2]) for i, o in enumerate(tree.ops)]
+            op, parts = Op.AND, [COMPARISONS[type(o)](*sides[i : i + 2]) for i, o in enumerate(tree.ops)]
         else:
             raise InputError("where needs a comparison first, as in where(n < 100, a, b)")
         return functools.reduce(functools.partial(apply, op), parts)
@@ -263,7 +262,7 @@ def is_scalar(tree: ast.expr, scope: Scope) -> bool:
                 pending += [] if reduces else args
             case ast.Name(id=name):
                 node = scope.get(name)
-                if isinstance(node, Node) and node.op == "param":
+                if isinstance(node, Node) and node.op == Op.PARAM:
                     if node.data.array.ndim:
                         return False
                 elif not SCALARS.fullmatch(name):
@@ -278,11 +277,11 @@ def _power(base: Node, exponent: Node) -> Node:
         # A power of the state decides the kernel's shape, so a named exponent is compiled in.
         exponent = const(fixed(exponent))
     if base.literal == math.e:
-        return apply("exp", exponent)
+        return apply(Op.EXP, exponent)
     if exponent.literal and exponent.literal > 0 and exponent.literal % 2 == 0:
-        if base.op == "sqrt" and base.args[0].op in ("sum", "pow"):
+        if base.op == Op.SQRT and base.args[0].op in (Op.SUM, Op.POW):
             return base.args[0] ** (exponent.literal / 2)  # norm(x)^2 is a polynomial
-        if base.op == "abs":
+        if base.op == Op.ABS:
             return base.args[0] ** exponent
     return base**exponent
 

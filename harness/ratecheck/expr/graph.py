@@ -19,13 +19,13 @@ from typing import Any
 import numpy as np
 
 from ratecheck.errors import InputError
-from ratecheck.expr.ops import CONDITIONS, ELEMENTWISE, Array
+from ratecheck.expr.ops import CONDITIONS, ELEMENTWISE, Array, Op
 
 # What a value changes with, as bits of `Node.varies`.
 STEP, PATH, ROW = 1, 2, 4
 # The operations that are not elementwise.
-SHAPED = {"sum", "top", "prefix", "index", "stack", "spread", "matvec", "cumsum", "call", "opaque"}
-SHAPED |= {"sampled_row", "lookup", "cell", "mean_rows"}
+SHAPED = {Op.SUM, Op.TOP, Op.PREFIX, Op.INDEX, Op.STACK, Op.SPREAD, Op.MATVEC, Op.CUMSUM, Op.CALL, Op.OPAQUE}
+SHAPED |= {Op.SAMPLED_ROW, Op.LOOKUP, Op.CELL, Op.MEAN_ROWS}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Numbers:
 class Node:
     """A scalar (`size` 1) or a vector. Build nodes with the functions of this module."""
 
-    op: str
+    op: Op
     args: tuple[Node, ...]
     data: Any
     size: int
@@ -51,49 +51,49 @@ class Node:
     __array_ufunc__ = None  # so that `numpy_scalar * node` reaches __rmul__
 
     def __add__(self, other: Operand) -> Node:
-        return apply("add", self, other)
+        return apply(Op.ADD, self, other)
 
     def __radd__(self, other: Operand) -> Node:
-        return apply("add", other, self)
+        return apply(Op.ADD, other, self)
 
     def __sub__(self, other: Operand) -> Node:
-        return apply("sub", self, other)
+        return apply(Op.SUB, self, other)
 
     def __rsub__(self, other: Operand) -> Node:
-        return apply("sub", other, self)
+        return apply(Op.SUB, other, self)
 
     def __mul__(self, other: Operand) -> Node:
-        return apply("mul", self, other)
+        return apply(Op.MUL, self, other)
 
     def __rmul__(self, other: Operand) -> Node:
-        return apply("mul", other, self)
+        return apply(Op.MUL, other, self)
 
     def __truediv__(self, other: Operand) -> Node:
-        return apply("div", self, other)
+        return apply(Op.DIV, self, other)
 
     def __rtruediv__(self, other: Operand) -> Node:
-        return apply("div", other, self)
+        return apply(Op.DIV, other, self)
 
     def __pow__(self, other: Operand) -> Node:
-        return apply("pow", self, other)
+        return apply(Op.POW, self, other)
 
     def __neg__(self) -> Node:
-        return apply("neg", self)
+        return apply(Op.NEG, self)
 
     def __abs__(self) -> Node:
-        return apply("abs", self)
+        return apply(Op.ABS, self)
 
     def __lt__(self, other: Operand) -> Node:
-        return apply("lt", self, other)
+        return apply(Op.LT, self, other)
 
     def __le__(self, other: Operand) -> Node:
-        return apply("le", self, other)
+        return apply(Op.LE, self, other)
 
     def __gt__(self, other: Operand) -> Node:
-        return apply("lt", other, self)
+        return apply(Op.LT, other, self)
 
     def __ge__(self, other: Operand) -> Node:
-        return apply("le", other, self)
+        return apply(Op.LE, other, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         nodes = order([self])
@@ -101,9 +101,20 @@ class Node:
         flat = [(n.op, [place[a] for a in n.args], n.data, n.size, n.dtype, n.varies) for n in nodes]
         return _unflatten, (flat,)
 
+    def apply(self, op: Op, *others: Operand) -> Node:
+        """An elementwise function with this as its first argument."""
+        return apply(op, self, *others)
+
+    def times(self, other: Node) -> Node:
+        """A product with its literal factor in front, where it can meet others."""
+        for first, second in ((self, other), (other, self)):
+            if first.op == Op.MUL and first.args[0].op == Op.CONST:
+                return first.args[0] * first.args[1].times(second)
+        return self * other
+
     @property
     def literal(self) -> float | None:
-        return self.data if self.op == "const" else None
+        return self.data if self.op == Op.CONST else None
 
 
 Operand = Node | float
@@ -121,7 +132,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def _intern(op: str, args: tuple[Node, ...], data: Any, size: int, dtype: str, varies: int) -> Node:
+def _intern(op: Op, args: tuple[Node, ...], data: Any, size: int, dtype: str, varies: int) -> Node:
     key = (op, args, data, size, dtype)
     with _lock:
         return _nodes.get(key) or _nodes.setdefault(key, Node(op, args, data, size, dtype, varies))
@@ -134,38 +145,38 @@ def _unflatten(flat: list[tuple[Any, ...]]) -> Node:
     return nodes[-1]
 
 
-def leaf(op: str, data: Hashable = None, size: int = 1, dtype: str = "f64", varies: int = PATH) -> Node:
+def leaf(op: Op, data: Hashable = None, size: int = 1, dtype: str = "f64", varies: int = PATH) -> Node:
     return _intern(op, (), data, size, dtype, varies)
 
 
 def const(value: float, dtype: str = "f64") -> Node:
     """A number that is part of the formula's shape, and is compiled in."""
     value = float(value) + 0.0 if dtype[0] == "f" else int(value)
-    return leaf("const", math.nan if math.isnan(value) else value, 1, dtype, 0)
+    return leaf(Op.CONST, math.nan if math.isnan(value) else value, 1, dtype, 0)
 
 
 def param(name: str, value: Any) -> Node:
     """A number, vector or matrix that kernels take as an argument, so that a family compiles once."""
     array = np.array(value, dtype=float)
     digest = hashlib.blake2b(array.tobytes() + repr(array.shape).encode(), digest_size=16).digest()
-    return leaf("param", Numbers(name, digest, array), array.size, varies=0)
+    return leaf(Op.PARAM, Numbers(name, digest, array), array.size, varies=0)
 
 
 def as_argument(name: str, value: Node) -> Node:
     """A plain number as a kernel argument, so that another value of it needs no new kernel."""
-    return param(name, value.literal) if value.op == "const" else value
+    return param(name, value.literal) if value.op == Op.CONST else value
 
 
 def var(name: str, size: int = 1) -> Node:
     """A value that each path has for itself."""
-    return leaf("var", name, size)
+    return leaf(Op.VAR, name, size)
 
 
-N = leaf("n", varies=STEP)
+N = leaf(Op.N, varies=STEP)
 ZERO, ONE = const(0), const(1)
 
 
-def apply(op: str, *operands: Operand, data: Hashable = None) -> Node:
+def apply(op: Op, *operands: Operand, data: Hashable = None) -> Node:
     """An elementwise operation. Scalars combine with vectors."""
     dtype = next((a.dtype for a in operands if isinstance(a, Node) and a.dtype != "bool"), "f64")
     args = tuple(a if isinstance(a, Node) else const(a, dtype) for a in operands)
@@ -174,16 +185,16 @@ def apply(op: str, *operands: Operand, data: Hashable = None) -> Node:
         raise InputError(f"vectors of lengths {' and '.join(map(str, sorted(sizes)))} do not combine")
     if dtype == "f64" and (simpler := _simplify(op, args)) is not None:
         return simpler
-    result = "bool" if op in CONDITIONS else str(data) if op in ("cast", "bitcast") else dtype
+    result = "bool" if op in CONDITIONS else str(data) if op in (Op.CAST, Op.BITCAST) else dtype
     return _intern(op, args, data, max(sizes, default=1), result, _varies(args))
 
 
-def shaped(op: str, args: Sequence[Node], size: int, data: Hashable = None) -> Node:
+def shaped(op: Op, args: Sequence[Node], size: int, data: Hashable = None) -> Node:
     """An operation whose result has a length of its own."""
     varies = _varies(args)
-    if op == "mean_rows":
+    if op == Op.MEAN_ROWS:
         varies = varies & ~ROW | PATH
-    varies |= {"sampled_row": ROW, "cumsum": STEP}.get(op, 0)
+    varies |= {Op.SAMPLED_ROW: ROW, Op.CUMSUM: STEP}.get(op, 0)
     return _intern(op, tuple(args), data, size, "f64", varies)
 
 
@@ -194,53 +205,53 @@ def _varies(args: Iterable[Node]) -> int:
     return bits
 
 
-def _simplify(op: str, args: tuple[Node, ...]) -> Node | None:
-    if op in ELEMENTWISE and all(a.op == "const" for a in args):
+def _simplify(op: Op, args: tuple[Node, ...]) -> Node | None:
+    if op in ELEMENTWISE and all(a.op == Op.CONST for a in args):
         with np.errstate(all="ignore"):
             value = ELEMENTWISE[op](*(np.float64(a.data) for a in args))
         return const(value, "bool" if op in CONDITIONS else "f64")
     a, b = args[0], args[-1]
-    if op == "where" and a.op == "const" and args[1].size == b.size:
+    if op == Op.WHERE and a.op == Op.CONST and args[1].size == b.size:
         return args[1] if a.data else b
-    if op == "add" and (a is ZERO or b is ZERO or a is b):
+    if op == Op.ADD and (a is ZERO or b is ZERO or a is b):
         return b if a is ZERO else a if b is ZERO else 2 * a
-    if op == "sub" and (a is ZERO or b is ZERO):
+    if op == Op.SUB and (a is ZERO or b is ZERO):
         return a if b is ZERO else -b
-    if op == "neg" and a.op == "neg":
+    if op == Op.NEG and a.op == Op.NEG:
         return a.args[0]
-    if op == "mul" and b.op == "const":
+    if op == Op.MUL and b.op == Op.CONST:
         return b * a
-    if op == "mul" and a.op == "const":
-        if b.op == "mul" and b.args[0].op == "const":
+    if op == Op.MUL and a.op == Op.CONST:
+        if b.op == Op.MUL and b.args[0].op == Op.CONST:
             return (a * b.args[0]) * b.args[1]
         return b if a is ONE else None
-    if op == "div" and b.op == "const" and abs(math.frexp(b.data)[0]) == 0.5:
+    if op == Op.DIV and b.op == Op.CONST and abs(math.frexp(b.data)[0]) == 0.5:
         return (1 / b) * a  # exact, since b is a power of two
-    if op == "pow" and b is ONE:
+    if op == Op.POW and b is ONE:
         return a
-    if op == "log" and a.op == "add" and ONE in a.args:
+    if op == Op.LOG and a.op == Op.ADD and ONE in a.args:
         # As written, these overflow on logistic losses and lose all digits near a minimum.
         rest = a.args[a.args[0] is ONE]
-        return apply("softplus", rest.args[0]) if rest.op == "exp" else apply("log1p", rest)
+        return apply(Op.SOFTPLUS, rest.args[0]) if rest.op == Op.EXP else apply(Op.LOG1P, rest)
     return None
 
 
 def where(condition: Node, then: Operand, otherwise: Operand) -> Node:
-    return apply("where", condition, then, otherwise)
+    return apply(Op.WHERE, condition, then, otherwise)
 
 
 def total(vector: Node) -> Node:
-    return vector if vector.size == 1 else shaped("sum", [vector], 1)
+    return vector if vector.size == 1 else shaped(Op.SUM, [vector], 1)
 
 
 def top(vector: Node) -> Node:
     """The largest coordinate."""
-    return vector if vector.size == 1 else shaped("top", [vector], 1)
+    return vector if vector.size == 1 else shaped(Op.TOP, [vector], 1)
 
 
 def prefix(vector: Node) -> Node:
     """Each coordinate plus all before it."""
-    return vector if vector.size == 1 else shaped("prefix", [vector], vector.size)
+    return vector if vector.size == 1 else shaped(Op.PREFIX, [vector], vector.size)
 
 
 def norm_sq(vector: Node) -> Node:
@@ -251,16 +262,16 @@ def index(vector: Node, i: int) -> Node:
     """Coordinate i, from 0. A scalar stands for a vector of equal coordinates."""
     if vector.size == 1:
         return vector
-    return vector.args[i] if vector.op == "stack" else shaped("index", [vector], 1, i)
+    return vector.args[i] if vector.op == Op.STACK else shaped(Op.INDEX, [vector], 1, i)
 
 
 def stack(scalars: Sequence[Node]) -> Node:
-    return scalars[0] if len(scalars) == 1 else shaped("stack", scalars, len(scalars))
+    return scalars[0] if len(scalars) == 1 else shaped(Op.STACK, scalars, len(scalars))
 
 
 def spread(value: Node, size: int) -> Node:
     """The value as a vector of this size."""
-    return value if value.size == size else shaped("spread", [value], size)
+    return value if value.size == size else shaped(Op.SPREAD, [value], size)
 
 
 def matvec(matrix: Node, vector: Node, transposed: bool = False) -> Node:
@@ -270,10 +281,10 @@ def matvec(matrix: Node, vector: Node, transposed: bool = False) -> Node:
     rows, columns = array.T.shape if transposed else array.shape
     if vector.size != columns:
         raise InputError(f"a {rows} × {columns} matrix does not multiply a vector of length {vector.size}")
-    if vector.op == "mul" and vector.args[0].size == 1 < vector.size:
+    if vector.op == Op.MUL and vector.args[0].size == 1 < vector.size:
         # With the factor outside, the gradient of a quadratic form shares the loss's product.
         return vector.args[0] * matvec(matrix, vector.args[1], transposed)
-    return shaped("matvec", [matrix, vector], rows, transposed)
+    return shaped(Op.MATVEC, [matrix, vector], rows, transposed)
 
 
 def order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
@@ -294,7 +305,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """The node's operation on other arguments of the same sizes."""
     if tuple(args) == node.args:
         return node
-    if node.op == "index":
+    if node.op == Op.INDEX:
         return index(args[0], node.data)
     if node.op in SHAPED:
         return shaped(node.op, args, node.size, node.data)
@@ -313,14 +324,14 @@ def substitute(root: Node, values: Mapping[Node, Node]) -> Node:
     return rewrite([root], lambda node, args: values.get(node) or rebuild(node, args))[0]
 
 
-def operations(roots: Iterable[Node], varies: int) -> set[str]:
+def operations(roots: Iterable[Node], varies: int) -> set[Op]:
     """The operations under the roots whose values change with one of these bits."""
     return {node.op for node in order(roots) if node.varies & varies}
 
 
 def is_shared(node: Node) -> bool:
     same_on_all_paths = node.varies == 0 or (node.varies == STEP and node.size == 1)
-    return same_on_all_paths and node.dtype == "f64" and node.op != "const"
+    return same_on_all_paths and node.dtype == "f64" and node.op != Op.CONST
 
 
 def shared_by_paths(roots: list[Node]) -> list[Node]:

@@ -8,7 +8,7 @@ import numpy as np
 from ratecheck.expr import graph
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import Node
-from ratecheck.expr.ops import ELEMENTWISE
+from ratecheck.expr.ops import ELEMENTWISE, Op
 
 CONSTANT = (0.0, 0.0, 0.0)
 
@@ -70,35 +70,35 @@ def _term(node: Node, args: list[Term]) -> Term:
         return Term(1, (1, 0, 0))
     a, b = args[0], args[-1]
     match node.op:
-        case "add" | "sub":
-            return a.plus(b, 1 if node.op == "add" else -1)
-        case "mul" | "div":
-            return a.times(b if node.op == "mul" else b.to(-1))
-        case "neg" | "abs":
+        case Op.ADD | Op.SUB:
+            return a.plus(b, 1 if node.op == Op.ADD else -1)
+        case Op.MUL | Op.DIV:
+            return a.times(b if node.op == Op.MUL else b.to(-1))
+        case Op.NEG | Op.ABS:
             return Term(ELEMENTWISE[node.op](a.factor), a.order)
-        case "sqrt":
+        case Op.SQRT:
             return a.to(0.5)
-        case "pow":
+        case Op.POW:
             return _exp(b.times(_log(a))) if node.args[1].varies else a.to(b.factor)
-        case "exp":
+        case Op.EXP:
             return _exp(a)
-        case "log":
+        case Op.LOG:
             return _log(a)
-        case "log1p":
+        case Op.LOG1P:
             return a if a.order < CONSTANT else _log(a.plus(Term(1)))
-        case "lt" | "le":
+        case Op.LT | Op.LE:
             return b.plus(a, -1)
-        case "min" | "max":
-            return a if (a.plus(b, -1).factor > 0) == (node.op == "max") else b
-        case "where":
+        case Op.MIN | Op.MAX:
+            return a if (a.plus(b, -1).factor > 0) == (node.op == Op.MAX) else b
+        case Op.WHERE:
             return args[1] if a.factor > 0 else b
-        case "floor" if a.order > CONSTANT:
+        case Op.FLOOR if a.order > CONSTANT:
             return a
-        case "sin" | "cos" | "tanh" if a.order == CONSTANT and abs(ELEMENTWISE[node.op](a.factor)) > 1e-9:
+        case Op.SIN | Op.COS | Op.TANH if a.order == CONSTANT and abs(ELEMENTWISE[node.op](a.factor)) > 1e-9:
             return Term(ELEMENTWISE[node.op](a.factor))
-        case "cumsum" if -1 < a.order[0] < math.inf:
+        case Op.CUMSUM if -1 < a.order[0] < math.inf:
             return a.times(Term(1 / (a.order[0] + 1), (1, 0, 0)))
-        case "cumsum" if a.order == (-1, 0, 0):
+        case Op.CUMSUM if a.order == (-1, 0, 0):
             return Term(a.factor, (0, 1, 0))
     raise _Unknown
 

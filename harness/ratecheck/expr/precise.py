@@ -10,7 +10,7 @@ import numpy as np
 from ratecheck.expr import graph
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import Node
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import FUNCTIONS, Array, Op
 
 _mp = mpmath.mp.clone()
 _mp.prec = 1600  # at n = 2^300, a difference of order n^-5 keeps some digits
@@ -23,18 +23,18 @@ def _exp(value: Any) -> Any:
     return _mp.exp(value)
 
 
-_MEANINGS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le")},
-    **{name: getattr(_mp, name) for name in ("sqrt", "log", "log1p", "sin", "cos", "tanh", "gamma", "sign")},
-    "div": operator.truediv,
-    "pow": lambda base, power: _exp(power * _mp.log(base)) if abs(power) > 1e6 else base**power,
-    "exp": _exp,
-    "softplus": lambda value: _mp.log1p(_exp(value)),
-    "min": min,
-    "max": max,
-    "and": lambda a, b: a and b,
-    "or": lambda a, b: a or b,
-    "where": lambda condition, a, b: a if condition else b,
+_MEANINGS: dict[Op, Callable[..., Any]] = {
+    **{op: getattr(_mp, op) for op in FUNCTIONS if hasattr(_mp, op)},
+    **{op: getattr(operator, op) for op in FUNCTIONS if hasattr(operator, op)},
+    Op.DIV: operator.truediv,
+    Op.POW: lambda base, power: _exp(power * _mp.log(base)) if abs(power) > 1e6 else base**power,
+    Op.EXP: _exp,
+    Op.SOFTPLUS: lambda value: _mp.log1p(_exp(value)),
+    Op.MIN: min,
+    Op.MAX: max,
+    Op.AND: lambda a, b: a and b,
+    Op.OR: lambda a, b: a or b,
+    Op.WHERE: lambda condition, a, b: a if condition else b,
 }
 
 

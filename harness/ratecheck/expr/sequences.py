@@ -11,7 +11,7 @@ from ratecheck.expr import graph
 from ratecheck.expr.evaluate import Arrays, evaluate
 from ratecheck.expr.graph import STEP, N, Node
 from ratecheck.expr.leading import CONSTANT, leading
-from ratecheck.expr.ops import ELEMENTWISE, Array
+from ratecheck.expr.ops import ELEMENTWISE, Array, Op
 
 CHUNK = 1 << 13
 TOLERATED = 1e-5  # the relative error from cancellation up to which floats are used
@@ -28,14 +28,14 @@ class Sequence:
         self.root = root
         self._nodes = graph.order([root])
         used = graph.operations([root], STEP)
-        self._sums = "cumsum" in used
-        powers = any(node.op == "pow" and node.args[1].varies for node in self._nodes)
-        self._overflows = powers or bool(used & {"gamma", "exp"})
-        self.stepwise = self._sums or "call" in used
-        waves = any(node.op in ("sin", "cos") and not _bounded(node.args[0]) for node in self._nodes)
-        self.smooth = not (self.stepwise or waves or used & {"floor", "eq", "gcd"})
+        self._sums = Op.CUMSUM in used
+        powers = any(node.op == Op.POW and node.args[1].varies for node in self._nodes)
+        self._overflows = powers or bool(used & {Op.GAMMA, Op.EXP})
+        self.stepwise = self._sums or Op.CALL in used
+        waves = any(node.op in (Op.SIN, Op.COS) and not _bounded(node.args[0]) for node in self._nodes)
+        self.smooth = not (self.stepwise or waves or used & {Op.FLOOR, Op.EQ, Op.GCD})
         # The largest n worth asking for: sums cost every n on the way, and the others lose their digits.
-        self._farthest = 20 if self.stepwise else 30 if "gamma" in used else 300 if self.smooth else 50
+        self._farthest = 20 if self.stepwise else 30 if Op.GAMMA in used else 300 if self.smooth else 50
         # For each mode, the running sums at the start of each chunk reached so far.
         self._carries: dict[bool, list[dict[Node, Any]]] = {False: [{}], True: [{}]}
 
@@ -93,13 +93,13 @@ class Sequence:
         with np.errstate(all="ignore"):
             for node in self._nodes:
                 args = [plain[arg] for arg in node.args]
-                if node.op in ("mul", "div") and self._overflows and not logs:
+                if node.op in (Op.MUL, Op.DIV) and self._overflows and not logs:
                     # An overflow must reach the root as NaN, and not as a wrong but finite number.
                     args = [np.where(np.isinf(arg), np.nan, arg) for arg in args]
-                if node.op == "cumsum":
+                if node.op == Op.CUMSUM:
                     plain[node] = np.cumsum(args[0] + 0 * plain[N], axis=-1) + carry.get(node, 0.0)
                     carry[node] = plain[node][..., -1:].copy()
-                elif node.op == "call":
+                elif node.op == Op.CALL:
                     whole = (np.broadcast_to(arg, (1, 1, len(n))).ravel().astype(np.int64) for arg in args)
                     values = [
                         _called(node.data, at) for at in zip(*(arg.tolist() for arg in whole), strict=True)
@@ -148,40 +148,40 @@ def _in_logs(
 ) -> tuple[Any, Any]:
     """The node's sign and the logarithm of its size."""
     direct = np.sign(plain[node]), np.log(np.abs(plain[node]))
-    if node.op not in (*ELEMENTWISE, "cumsum") or node.op in ("sin", "cos", "tanh", "floor", "sign"):
+    if node.op not in (*ELEMENTWISE, Op.CUMSUM) or node.op in (Op.SIN, Op.COS, Op.TANH, Op.FLOOR, Op.SIGN):
         return direct
-    (s, a), (t, b) = signed[node.args[node.op == "where"]], signed[node.args[-1]]
+    (s, a), (t, b) = signed[node.args[node.op == Op.WHERE]], signed[node.args[-1]]
     first, last = plain[node.args[0]], plain[node.args[-1]]
     match node.op:
-        case "mul" | "div":
-            return s * t, a + b if node.op == "mul" else a - b
-        case "neg" | "abs" | "sqrt":
-            return {"neg": -s, "abs": abs(s), "sqrt": np.sqrt(s)}[node.op], a / (1 + (node.op == "sqrt"))
-        case "pow":
+        case Op.MUL | Op.DIV:
+            return s * t, a + b if node.op == Op.MUL else a - b
+        case Op.NEG | Op.ABS | Op.SQRT:
+            return {Op.NEG: -s, Op.ABS: abs(s), Op.SQRT: np.sqrt(s)}[node.op], a / (1 + (node.op == Op.SQRT))
+        case Op.POW:
             return np.power(s, last), np.where(last == 0, 0, a * last)
-        case "exp":
+        case Op.EXP:
             return np.ones_like(first), first
-        case "log":
+        case Op.LOG:
             return np.where(s > 0, np.sign(a), np.nan), np.log(abs(a))
-        case "gamma":
+        case Op.GAMMA:
             from scipy.special import gammaln, gammasgn
 
             return gammasgn(first), gammaln(first)
-        case "add" | "sub":
+        case Op.ADD | Op.SUB:
             top = np.where(np.isfinite(np.maximum(a, b)), np.maximum(a, b), 0)
             scaled = ELEMENTWISE[node.op](s * np.exp(a - top), t * np.exp(b - top))
             sign, log = np.sign(scaled), np.log(abs(scaled)) + top
-        case "where" | "min" | "max":
+        case Op.WHERE | Op.MIN | Op.MAX:
             below = np.where(s == t, s * a < s * b, s < t)
-            pick = first if node.op == "where" else below == (node.op == "min")
+            pick = first if node.op == Op.WHERE else below == (node.op == Op.MIN)
             return np.where(pick, s, t), np.where(pick, a, b)
-        case "cumsum" if np.all(s >= 0):
+        case Op.CUMSUM if np.all(s >= 0):
             running = np.logaddexp.accumulate(a + 0 * plain[N], axis=-1)
             sign, log = np.ones_like(running), np.logaddexp(running, carry.get((node, "log"), -np.inf))
             carry[node, "log"] = log[..., -1:].copy()
         case _:
             return direct
-    usable = (np.abs(direct[1]) < 600) | ((node.op != "cumsum") & (np.abs(np.maximum(a, b)) < 600))
+    usable = (np.abs(direct[1]) < 600) | ((node.op != Op.CUMSUM) & (np.abs(np.maximum(a, b)) < 600))
     return np.where(usable, direct[0], sign), np.where(usable, direct[1], log)
 
 

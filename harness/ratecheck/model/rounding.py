@@ -7,7 +7,7 @@ import numpy as np
 
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 from ratecheck.expr.sequences import evaluate_at
 from ratecheck.model.system import System
 
@@ -19,7 +19,7 @@ def _shaken(metric: Node) -> Node:
     """The metric with a relative error of `shake` in one side of each sum, which cancellation enlarges."""
 
     def shake(node: Node, args: list[Node]) -> Node:
-        if node.op in ("add", "sub") and node.varies & graph.PATH:
+        if node.op in (Op.ADD, Op.SUB) and node.varies & graph.PATH:
             args = [args[0] * (1 + graph.var("shake")), args[1]]
         return graph.rebuild(node, args)
 

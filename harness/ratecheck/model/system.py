@@ -14,7 +14,7 @@ from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.formula import reading
 from ratecheck.expr.graph import PATH, N, Node
-from ratecheck.expr.ops import SWITCHES, Array
+from ratecheck.expr.ops import SWITCHES, Array, Op
 from ratecheck.expr.sequences import Sequence, evaluate_at, sequence_of
 from ratecheck.model.inputs.experiment import Experiment, mentions, numbers
 from ratecheck.model.inputs.horizon import across_horizons, takes_horizon, without_stairs
@@ -116,7 +116,7 @@ class System(Landscape):
             self.state[reshuffle.KEY] = graph.var(reshuffle.KEY, reshuffle.WORDS)
             batch, self._running[reshuffle.KEY] = reshuffle.reshuffled(self.loss.rows, self.noise.batch)
         elif self.noise.batch:
-            batch = graph.apply("floor", abs(draws(self.noise.batch)) * graph.param("rows", self.loss.rows))
+            batch = graph.apply(Op.FLOOR, abs(draws(self.noise.batch)) * graph.param("rows", self.loss.rows))
         self.step, self.update = self.step_with(self.noise.added, batch)
         if "g_sq_sum" in self.update:
             self.state["g_sq_sum"] = graph.var("g_sq_sum")
@@ -157,14 +157,14 @@ class System(Landscape):
     def _read_step(self, scope: formula.Scope) -> Node:
         step = self.experiment.step
         if callable(step):
-            return graph.shaped("call", [N, self.let["T"]] if takes_horizon(step) else [N], 1, step)
+            return graph.shaped(Op.CALL, [N, self.let["T"]] if takes_horizon(step) else [N], 1, step)
         with reading("step", step):
             node = formula.read(text_of(step), scope)
             if node.size > 1:
                 raise InputError("a step is one number, not a vector")
         g_sq: Any = scope["g_sq"]
         if mentions(step, "g_sq"):  # Polyak's step is 0/0 where the gradient is 0, and stays put
-            node = graph.where(graph.apply("or", g_sq > 0, abs(node) < np.inf), node, 0 * g_sq)
+            node = graph.where(graph.apply(Op.OR, g_sq > 0, abs(node) < np.inf), node, 0 * g_sq)
         return graph.as_argument("step", node)
 
     @property
@@ -269,7 +269,7 @@ class System(Landscape):
     def metric(self, text: str, vector: bool = False) -> Node:
         """A formula of the state at step n. `grad`, `gap` and `dist_sq` refer to the iterate."""
         grad_sq = graph.norm_sq(grad := self.loss.gradient(self.iterate))
-        names = {"grad": grad, "grad_sq": grad_sq, "grad_norm": graph.apply("sqrt", grad_sq)}
+        names = {"grad": grad, "grad_sq": grad_sq, "grad_norm": graph.apply(Op.SQRT, grad_sq)}
         lazy = {"gap": lambda: self._gap(self.iterate), "dist_sq": self._dist_sq}
         lazy["loss"] = lambda: self.loss.value(self.iterate)
         scope = {
@@ -299,7 +299,7 @@ class System(Landscape):
             self.inner.append((kind, metric))
         name = f"the {kind} of {self.inner.index((kind, metric))}"
         kept = self.state[name] = graph.var(name)
-        now = graph.apply("min", metric, kept) if kind == "best" else kept + (metric - kept) * (1 / N)
+        now = graph.apply(Op.MIN, metric, kept) if kind == "best" else kept + (metric - kept) * (1 / N)
         self.update[name] = self._running[name] = now
         self.first[name] = np.array([1e300 if kind == "best" else 0.0])
         return now
@@ -319,13 +319,13 @@ class System(Landscape):
         """Give `abs` the slope 1 at 0. In exact arithmetic that changes no path that misses the kink."""
 
         def replace(node: Node, args: list[Node]) -> Node:
-            return graph.where(args[0] < 0, -1, 1) if node.op == "sign" else graph.rebuild(node, args)
+            return graph.where(args[0] < 0, -1, 1) if node.op == Op.SIGN else graph.rebuild(node, args)
 
         self.update = dict(zip(self.update, graph.rewrite(list(self.update.values()), replace), strict=True))
         self.one_sided = True
 
     def depends_only_on_iterate(self, node: Node) -> bool:
-        return all(leaf is self.iterate for leaf in graph.order([node]) if leaf.op == "var")
+        return all(leaf is self.iterate for leaf in graph.order([node]) if leaf.op == Op.VAR)
 
     def noise_variance(self, points: Array, n: float) -> Array:
         """E|sampled gradient - gradient|^2 at each point, at step n."""

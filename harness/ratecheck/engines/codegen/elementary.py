@@ -12,6 +12,7 @@ import numpy as np
 
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node, Operand, apply, const, where
+from ratecheck.expr.ops import FUNCTIONS, Op
 
 LN2_HIGH, LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # the first has 32 bits
 PI = (3.141592653589793, 1.2246467991473532e-16, -2.9947698097183397e-33)
@@ -24,7 +25,7 @@ def bits_of(value: float) -> int:
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Node:
-    return apply("fma", a, b, c)
+    return apply(Op.FMA, a, b, c)
 
 
 def series(term: Callable[[int], float], count: int, low: float, high: float) -> tuple[float, ...]:
@@ -55,11 +56,11 @@ def _terms(name: str) -> tuple[float, ...]:
 
 
 def _bits(x: Node) -> Node:
-    return apply("bitcast", x, data="i64")
+    return apply(Op.BITCAST, x, data="i64")
 
 
 def _float(bits: Node) -> Node:
-    return apply("bitcast", bits, data="f64")
+    return apply(Op.BITCAST, bits, data="f64")
 
 
 def _exp_parts(x: Node, bias: int, low: Node | None = None) -> tuple[Node, Node]:
@@ -72,27 +73,27 @@ def _exp_parts(x: Node, bias: int, low: Node | None = None) -> tuple[Node, Node]
 
 
 def _exp(x: Node, low: Node | None = None) -> Node:
-    clamped = apply("max", x, -746)
+    clamped = apply(Op.MAX, x, -746)
     k, q = _exp_parts(
-        clamped if x.op == "neg" and x.args[0].op == "abs" else apply("min", clamped, 710), 2046, low
+        clamped if x.op == Op.NEG and x.args[0].op == Op.ABS else apply(Op.MIN, clamped, 710), 2046, low
     )
-    half = apply("shl", apply("shr", k, 1), 52)  # two factors, since 2^k itself may not be a normal float
-    return fma(q, _float(half), _float(half)) * _float(apply("shl", k, 52) - half)
+    half = apply(Op.SHL, apply(Op.SHR, k, 1), 52)  # two factors, since 2^k itself may not be a normal float
+    return fma(q, _float(half), _float(half)) * _float(apply(Op.SHL, k, 52) - half)
 
 
 def _is_drawn(x: Node) -> bool:
     """The size of a raw uniform number is between 2^-53 and 1, and so needs no special cases."""
-    return x.op == "abs" and x.args[0].op == "draws"
+    return x.op == Op.ABS and x.args[0].op == Op.DRAWS
 
 
 def _log_parts(x: Node) -> tuple[Node, Node, Node]:
     """e, f and s with x = 2^e (1 + f), where 1 + f is within a factor of sqrt(2) of 1 and s = f/(2 + f)."""
     tiny = const(False, "bool") if _is_drawn(x) else x < 2.0**-1000
     shifted = _bits(where(tiny, 2.0**100 * x, x)) + const(bits_of(1) - bits_of(0.5**0.5), "i64")
-    e = _float(apply("shr", shifted, 52) + const(bits_of(2.0**52), "i64")) - where(
+    e = _float(apply(Op.SHR, shifted, 52) + const(bits_of(2.0**52), "i64")) - where(
         tiny, 2.0**52 + 1123, 2.0**52 + 1023
     )
-    f = _float(apply("mask", shifted, 2**52 - 1) + const(bits_of(0.5**0.5), "i64")) - 1
+    f = _float(apply(Op.MASK, shifted, 2**52 - 1) + const(bits_of(0.5**0.5), "i64")) - 1
     return e, f, f / (2 + f)
 
 
@@ -102,17 +103,17 @@ def _log(x: Node) -> Node:
         return fma(s, fma(s * s, polynomial(s * s, _terms("log")), 2), e * math.log(2))
     rest = fma(s * s, polynomial(s * s, _terms("log")), -f)
     value = fma(e, LN2_HIGH, f + fma(s, rest, e * LN2_LOW))
-    return where(x > 0, where(x < math.inf, value, x), where(apply("eq", x, 0), -math.inf, math.nan))
+    return where(x > 0, where(x < math.inf, value, x), where(apply(Op.EQ, x, 0), -math.inf, math.nan))
 
 
 def _log1p(u: Node) -> Node:
     w = fma(u, 1, 1)  # log(1 + u) would be read as this very function
-    return apply("log", w) + where(apply("and", w > 0, w < 2), (u - (w - 1)) / w, 0)
+    return apply(Op.LOG, w) + where(apply(Op.AND, w > 0, w < 2), (u - (w - 1)) / w, 0)
 
 
 def _tanh(x: Node) -> Node:
-    k, q = _exp_parts(apply("min", apply("max", x + x, -80), 80), 1023)
-    power = _float(apply("shl", k, 52))
+    k, q = _exp_parts(apply(Op.MIN, apply(Op.MAX, x + x, -80), 80), 1023)
+    power = _float(apply(Op.SHL, k, 52))
     less_one = fma(q, power, power - 1)
     return less_one / (less_one + 2)
 
@@ -123,7 +124,7 @@ def _pow(x: Node, y: Node) -> Node:
         if power < 0:
             return 1 / _pow(x, -y)
         whole, square = int(power), x
-        result = apply("sqrt", x) if power % 1 else graph.ONE
+        result = apply(Op.SQRT, x) if power % 1 else graph.ONE
         while whole:
             result, square, whole = result * square if whole % 2 else result, square * square, whole // 2
         return result
@@ -138,21 +139,21 @@ def _pow(x: Node, y: Node) -> Node:
     product = fma(y, log, 0)  # rounded here, where a plain product could be fused into its next use
     error = fma(y, low - (log - high), fma(y, log, -product))
     value = _exp(product, where(abs(product) < 800, error, 0))
-    edge = where(apply("eq", y, 0), 1, where(y > 0, size, 1 / size))
-    value = where(apply("and", size > 0, size < math.inf), value, edge)
-    odd, whole_power = apply("floor", 0.5 * y) < 0.5 * y, apply("eq", apply("floor", y), y)
+    edge = where(apply(Op.EQ, y, 0), 1, where(y > 0, size, 1 / size))
+    value = where(apply(Op.AND, size > 0, size < math.inf), value, edge)
+    odd, whole_power = apply(Op.FLOOR, 0.5 * y) < 0.5 * y, apply(Op.EQ, apply(Op.FLOOR, y), y)
     return where(x < 0, where(whole_power, where(odd, -value, value), math.nan), value)
 
 
-def _wave(name: str, x: Node) -> Node:
+def _wave(name: Op, x: Node) -> Node:
     """sin(x) = ±sin(x - k pi) and cos(x) = ±sin(x - (k - 1/2) pi)."""
-    rounded = fma(x, 1 / math.pi, ROUND) if name == "sin" else fma(x, 1 / math.pi, 0.5) + ROUND
-    turns, r = rounded - ROUND if name == "sin" else rounded - ROUND - 0.5, x
+    rounded = fma(x, 1 / math.pi, ROUND) if name is Op.SIN else fma(x, 1 / math.pi, 0.5) + ROUND
+    turns, r = rounded - ROUND if name is Op.SIN else rounded - ROUND - 0.5, x
     for part in PI:
         r = fma(turns, -part, r)
     sine = fma(r * r * r, polynomial(r * r, _terms("sin")), r)
-    value = _float(apply("xor", _bits(sine), apply("shl", _bits(rounded), 63)))
-    return apply("rarely", abs(x) > REDUCIBLE, x, value, data=name)
+    value = _float(apply(Op.XOR, _bits(sine), apply(Op.SHL, _bits(rounded), 63)))
+    return apply(Op.RARELY, abs(x) > REDUCIBLE, x, value, data=name)
 
 
 def _gamma(x: Node) -> Node:
@@ -161,38 +162,31 @@ def _gamma(x: Node) -> Node:
     z, product = y, graph.ONE
     for _ in range(12):
         z, product = where(z < 12, z + 1, z), where(z < 12, product * z, product)
-    z = apply("min", z, 200)
+    z = apply(Op.MIN, z, 200)
     terms = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
     root = z ** fma(z, 0.5, -0.25)
-    factor = math.sqrt(2 * math.pi) * apply("exp", polynomial(1 / (z * z), terms) / z) / product
-    value = factor * apply("exp", -z) * root * root
-    turns = apply("floor", x + 0.5)
-    sine = apply("sin", math.pi * (x - turns))
-    sine = where(apply("floor", 0.5 * turns) < 0.5 * turns, -sine, sine)
+    factor = math.sqrt(2 * math.pi) * apply(Op.EXP, polynomial(1 / (z * z), terms) / z) / product
+    value = factor * apply(Op.EXP, -z) * root * root
+    turns = apply(Op.FLOOR, x + 0.5)
+    sine = apply(Op.SIN, math.pi * (x - turns))
+    sine = where(apply(Op.FLOOR, 0.5 * turns) < 0.5 * turns, -sine, sine)
     return where(x < 0.5, math.pi / (sine * value), value)
 
 
-def _sigmoid(u: Node) -> Node:
-    small = apply("exp", -abs(u))
-    return where(u < 0, small, 1) / (1 + small)
-
-
-FORMS: dict[str, Callable[..., Node]] = {
-    "exp": _exp,
-    "log": _log,
-    "log1p": _log1p,
-    "softplus": lambda u: apply("max", u, 0) + _log1p(apply("exp", -abs(u))),
-    "sigmoid": _sigmoid,
-    "tanh": _tanh,
-    "pow": _pow,
-    "sin": functools.partial(_wave, "sin"),
-    "cos": functools.partial(_wave, "cos"),
-    "gamma": _gamma,
-    "sign": lambda u: where(u > 0, 1, where(u < 0, -1, u)),
+FORMS: dict[Op, Callable[..., Node]] = {
+    **{op: function.form for op, function in FUNCTIONS.items() if function.form},
+    Op.EXP: _exp,
+    Op.LOG: _log,
+    Op.LOG1P: _log1p,
+    Op.TANH: _tanh,
+    Op.POW: _pow,
+    Op.SIN: functools.partial(_wave, Op.SIN),
+    Op.COS: functools.partial(_wave, Op.COS),
+    Op.GAMMA: _gamma,
 }
 
 
-def expand(roots: Sequence[Node], native: Collection[str] = ()) -> list[Node]:
+def expand(roots: Sequence[Node], native: Collection[Op] = ()) -> list[Node]:
     """Replace each function that the target lacks by its form, which may use others."""
     forms = {name: form for name, form in FORMS.items() if name not in native}
 

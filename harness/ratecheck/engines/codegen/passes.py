@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 
 from ratecheck.expr import graph
 from ratecheck.expr.graph import PATH, Node
+from ratecheck.expr.ops import Op
 
 LONGEST_CHAIN, MOST_OPERATIONS = 56, 100  # of one pass; the first is in cycles
 # Other arithmetic takes 4, and work on bits 1. A division also queues, as one unit does them all.
-CYCLES = {"div": 30, "sqrt": 18, "cell": 12, "copy": 0, "index": 0}
-REDUCTIONS = ("sum", "top")
-CHEAP = ("add", "sub", "mul", "neg", "abs")  # on what is in memory anyway, these cost less than a store
+CYCLES = {Op.DIV: 30, Op.SQRT: 18, Op.CELL: 12, Op.COPY: 0, Op.INDEX: 0}
+REDUCTIONS = (Op.SUM, Op.TOP)
+CHEAP = (Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS)  # on what is in memory anyway, these cost less than a store
 
 Store = tuple[Node, Node]  # a place, which is a leaf, and its new value
 
@@ -47,7 +48,7 @@ def same_in_all_lanes(nodes: Iterable[Node]) -> set[Node]:
 def split(stores: Sequence[Store], known: Container[Node]) -> tuple[list[Pass], int]:
     """Passes that make all the stores as if at once, and the rows of scratch that they need."""
     plan = _Plan(known, [value for _, value in stores])
-    stores = [(place, v if plan.is_work(v) else graph.apply("copy", v)) for place, v in stores]
+    stores = [(place, v if plan.is_work(v) else graph.apply(Op.COPY, v)) for place, v in stores]
     for node in graph.order([value for _, value in stores], known):
         if plan.is_work(node):
             plan.add(node)
@@ -65,13 +66,13 @@ class _Plan:
         self._newest: dict[int, int] = {}  # the last pass of each size
 
     def _is_given(self, node: Node) -> bool:
-        whole_row = node.op == "cell" and not node.varies & PATH
+        whole_row = node.op == Op.CELL and not node.varies & PATH
         return not node.args or whole_row or node in self._shared or node in self._known
 
     def is_work(self, node: Node) -> bool:
         """Conditions, changes of type and cheap first steps are not: each pass that needs one repeats it."""
-        free = node.dtype == "bool" or node.op in ("bitcast", "spread")
-        free |= node.op == "cast" and node.dtype in ("word", "i64")
+        free = node.dtype == "bool" or node.op in (Op.BITCAST, Op.SPREAD)
+        free |= node.op == Op.CAST and node.dtype in ("word", "i64")
         free |= node.op in CHEAP and all(map(self._is_given, node.args))
         return not free and not self._is_given(node)
 
@@ -86,7 +87,7 @@ class _Plan:
 
     def _ready(self, node: Node) -> int:
         """The first pass that can use it."""
-        return self._home[node] + (node.op in (*REDUCTIONS, "stack") or not _loop_size(node))
+        return self._home[node] + (node.op in (*REDUCTIONS, Op.STACK) or not _loop_size(node))
 
     def _open(self, size: int) -> int:
         self.passes.append(Pass(size))
@@ -98,7 +99,7 @@ class _Plan:
         inputs, size = self._inputs(node), _loop_size(node)
         sources = [source for source in inputs if source in self._home]
         earliest = max(map(self._ready, sources), default=0)
-        cycles = CYCLES.get(node.op, 4 if node.dtype[0] == "f" or node.op == "mul" else 1)
+        cycles = CYCLES.get(node.op, 4 if node.dtype[0] == "f" or node.op == Op.MUL else 1)
         for i in [earliest] * bool(sources) + [self._newest.get(size, -1)]:
             if size and earliest <= i < len(self.passes) and self.passes[i].size == size:
                 work = self.passes[i].work
@@ -136,10 +137,10 @@ class _Plan:
 
 
 def _loop_size(node: Node) -> int:
-    if node.op == "matvec" or (node.op == "cell" and node.size > 1):
+    if node.op == Op.MATVEC or (node.op == Op.CELL and node.size > 1):
         return 0
-    return 1 if node.op == "stack" else node.args[0].size if node.op in REDUCTIONS else node.size
+    return 1 if node.op == Op.STACK else node.args[0].size if node.op in REDUCTIONS else node.size
 
 
 def _fuses(first: Node, second: Node) -> bool:
-    return first.op == "mul" and second.op in ("add", "sub")
+    return first.op == Op.MUL and second.op in (Op.ADD, Op.SUB)

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from ratecheck.engines.codegen.elementary import bits_of, fma, polynomial, series
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node, apply, const
+from ratecheck.expr.ops import Op
 
 INPUTS = PATH_ID, BLOCK_LOW, BLOCK_HIGH, KEY_LOW, KEY_HIGH = [
-    graph.leaf("input", i, dtype="word", varies=varies)
+    graph.leaf(Op.INPUT, i, dtype="word", varies=varies)
     for i, varies in enumerate((graph.PATH, graph.STEP, 0, 0, 0))
 ]
 
@@ -30,21 +31,21 @@ def philox(counter: Sequence[Node], key: Sequence[Node]) -> tuple[Node, Node, No
 
 
 def _mix(product: Node, word: Node, key: Node) -> Node:
-    return apply("xor", _cast(apply("shr", product, 32), "word"), apply("xor", word, key))
+    return apply(Op.XOR, _cast(apply(Op.SHR, product, 32), "word"), apply(Op.XOR, word, key))
 
 
 def _cast(value: Node, dtype: str) -> Node:
-    return apply("cast", value, data=dtype)
+    return apply(Op.CAST, value, data=dtype)
 
 
 def _normal_pair(first: Node, second: Node) -> tuple[Node, Node]:
     """Box and Muller's pair, in float32. The largest possible value is 6.66."""
-    u = apply("bitcast", fma(_cast(apply("shr", first, 1), "f32"), 2.0**-31, 2.0**-32), data="i32")
-    exponent = apply("mask", u - 0x3F3504F3, -(2**23))  # in its place; what it leaves is near 1
-    m = apply("bitcast", u - exponent, data="f32")
+    u = apply(Op.BITCAST, fma(_cast(apply(Op.SHR, first, 1), "f32"), 2.0**-31, 2.0**-32), data="i32")
+    exponent = apply(Op.MASK, u - 0x3F3504F3, -(2**23))  # in its place; what it leaves is near 1
+    m = apply(Op.BITCAST, u - exponent, data="f32")
     s = (m - 1) / (m + 1)
     log = s * polynomial(s * s, series(lambda k: -4 / (2 * k + 1), 4, 0, 0.02944))
-    radius = apply("sqrt", fma(_cast(exponent, "f32"), -math.log(2) * 2.0**-22, log))
+    radius = apply(Op.SQRT, fma(_cast(exponent, "f32"), -math.log(2) * 2.0**-22, log))
     half = _cast(second, "f32") * (math.pi * 2.0**-32)  # half of the angle
     q, top, root = half * half, (math.pi / 2) ** 2, math.sqrt(2)  # both are times sqrt(2)
     sine = half * polynomial(q, series(lambda k: root * (-1) ** k / math.factorial(2 * k + 1), 5, 0, top))
@@ -66,14 +67,14 @@ def block(source: str) -> tuple[Node, ...]:
     # The second word's top 21 bits and then a 1 go under the first word's 32.
     return tuple(
         _signed(high, 2.0**-11)
-        + _with_bits(apply("mask", _cast(low, "i64"), 2**32 - 2**11), 2.0**-11 + 2.0**-53)
+        + _with_bits(apply(Op.MASK, _cast(low, "i64"), 2**32 - 2**11), 2.0**-11 + 2.0**-53)
         for high, low in (words[:2], words[2:])
     )
 
 
 def _with_bits(bits: Node, number: float) -> Node:
     """Setting a float's bits is cheaper than converting an integer."""
-    return apply("bitcast", apply("xor", bits, const(bits_of(number), "i64")), data="f64")
+    return apply(Op.BITCAST, apply(Op.XOR, bits, const(bits_of(number), "i64")), data="f64")
 
 
 def _signed(word: Node, less: float) -> Node:

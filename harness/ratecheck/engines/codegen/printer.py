@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
+from ratecheck.expr.ops import Op
 
 Values = dict[Node, str]  # the nodes that have been printed, each with its name in the code
 
@@ -31,7 +32,7 @@ class Printer(ABC):
 
 def means_in_turn(roots: Sequence[Node]) -> Iterator[tuple[Node, list[Node]]]:
     """The means over data rows that the roots need, in as few loops as their order allows, with the row."""
-    means = [node for node in graph.order(roots) if node.op == "mean_rows"]
+    means = [node for node in graph.order(roots) if node.op == Op.MEAN_ROWS]
     while means:
         ready = [mean for mean in means if not set(means).intersection(graph.order(mean.args))]
         ready = [mean for mean in ready if mean.args[1] is ready[0].args[1]]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
+from ratecheck.expr.ops import Op
 
 
 def scalarise(roots: Sequence[Node], longest: float = math.inf) -> list[Node]:
@@ -24,17 +25,17 @@ def scalarise(roots: Sequence[Node], longest: float = math.inf) -> list[Node]:
         return parts.get(node) or (_split(node) if 1 < node.size <= longest else [node])
 
     for node in (node for node in graph.order(roots) if node.args):
-        matrix, vectors = (node.args[:1], node.args[1:]) if node.op == "matvec" else ((), node.args)
-        if node.op == "lookup":
+        matrix, vectors = (node.args[:1], node.args[1:]) if node.op == Op.MATVEC else ((), node.args)
+        if node.op == Op.LOOKUP:
             (width, first), table, row = node.data, node.args[0], coordinates(node.args[1])
             count, size = (node.size, 1) if node.size <= longest else (1, node.size)
             parts[node] = [
-                graph.shaped("cell", row, size, (table.data + first + i, width)) for i in range(count)
+                graph.shaped(Op.CELL, row, size, (table.data + first + i, width)) for i in range(count)
             ]
         elif max(each.size for each in (node, *vectors)) > longest:
             args = [*matrix, *(graph.stack(coordinates(arg)) for arg in vectors)]
-            if matrix and args[1].op != "stack":  # it reads its vector from memory
-                args[1] = graph.apply("copy", args[1])
+            if matrix and args[1].op != Op.STACK:  # it reads its vector from memory
+                args[1] = graph.apply(Op.COPY, args[1])
             loop = graph.rebuild(node, args)
             parts[node] = [loop] if node.size > longest else [graph.index(loop, i) for i in range(node.size)]
         else:
@@ -53,7 +54,7 @@ def strides(matvec: Node) -> tuple[int, int]:
 
 def larger(a: Node, b: Node) -> Node:
     """A NaN in either stays, so that no overflow hides behind another coordinate."""
-    return graph.where(graph.apply("eq", b, b), graph.apply("max", a, b), b)
+    return graph.where(graph.apply(Op.EQ, b, b), graph.apply(Op.MAX, a, b), b)
 
 
 def _add_up(terms: Sequence[Node]) -> Node:
@@ -65,7 +66,7 @@ def _add_up(terms: Sequence[Node]) -> Node:
 
 
 def _write_out_batch(longest: float, node: Node, args: list[Node]) -> Node:
-    if node.op != "mean_rows" or args[1].op != "sampled_row" or args[1].args[0].size > longest:
+    if node.op != Op.MEAN_ROWS or args[1].op != Op.SAMPLED_ROW or args[1].args[0].size > longest:
         return graph.rebuild(node, args)
     term, row = args
     batch = row.args[0]
@@ -75,27 +76,27 @@ def _write_out_batch(longest: float, node: Node, args: list[Node]) -> Node:
 
 def _coordinates(node: Node, args: list[list[Node]]) -> list[Node]:
     match node.op:
-        case "sum":
+        case Op.SUM:
             return [_add_up(args[0])]
-        case "top":
+        case Op.TOP:
             return [functools.reduce(larger, args[0])]
-        case "prefix":
+        case Op.PREFIX:
             return list(itertools.accumulate(args[0]))
-        case "index":
+        case Op.INDEX:
             return [args[0][node.data]]
-        case "stack":
+        case Op.STACK:
             return [arg[0] for arg in args]
-        case "spread":
+        case Op.SPREAD:
             return args[0] * node.size
-        case "matvec":
+        case Op.MATVEC:
             matrix, vector = args
             across, down = strides(node)
             return [
                 _add_up([matrix[i * down + j * across] * v for j, v in enumerate(vector)])
                 for i in range(node.size)
             ]
-        case "mean_rows":
-            return [graph.shaped("mean_rows", [term, args[1][0]], 1) for term in args[0]]
+        case Op.MEAN_ROWS:
+            return [graph.shaped(Op.MEAN_ROWS, [term, args[1][0]], 1) for term in args[0]]
     return [
         graph.apply(node.op, *(arg[i % len(arg)] for arg in args), data=node.data) for i in range(node.size)
     ]

@@ -38,17 +38,17 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.lru_cache(maxsize=512)
-def _compiled(kernel: Kernel) -> tuple[native.Function, Code]:
+def _compiled(kernel: Kernel) -> tuple[native.Compiled, Code]:
     return _loaded(kernel_source(kernel, native.register()))
 
 
 @functools.cache
-def _filler(source: str, register: int, lanes: int) -> tuple[native.Function, Code]:
+def _filler(source: str, register: int, lanes: int) -> tuple[native.Compiled, Code]:
     return _loaded(fill_source(source, register, lanes))
 
 
-def _loaded(code: Code) -> tuple[native.Function, Code]:
-    return native.Function(code.text, code.name), code
+def _loaded(code: Code) -> tuple[native.Compiled, Code]:
+    return native.Compiled(code.text, code.name), code
 
 
 def run(stretches: Sequence[Stretch]) -> list[Outcome]:

@@ -8,17 +8,26 @@ import numpy as np
 
 from ratecheck.engines.codegen.printer import Printer
 from ratecheck.expr.graph import Node
+from ratecheck.expr.ops import Op
 
 # A 32-bit word lies in a 64-bit lane with junk above it: x86 then multiplies words with no shuffling.
 TYPES = {"f64": "double", "f32": "float", "i64": "i64", "i32": "i32", "word": "i64", "bool": "i1"}
-FLOAT = {"add": "fadd contract", "sub": "fsub contract", "mul": "fmul contract", "div": "fdiv"}
-FLOAT |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
-INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "shl": "shl", "shr": "lshr", "mask": "and", "xor": "xor"}
-INTEGER |= {"and": "and", "or": "or"}
-INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "fma": "fma"}
+FLOAT = {Op.ADD: "fadd contract", Op.SUB: "fsub contract", Op.MUL: "fmul contract", Op.DIV: "fdiv"}
+FLOAT |= {Op.LT: "fcmp olt", Op.LE: "fcmp ole", Op.EQ: "fcmp oeq"}
+INTEGER = {
+    Op.ADD: "add",
+    Op.SUB: "sub",
+    Op.MUL: "mul",
+    Op.SHL: "shl",
+    Op.SHR: "lshr",
+    Op.MASK: "and",
+    Op.XOR: "xor",
+}
+INTEGER |= {Op.AND: "and", Op.OR: "or"}
+INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.FMA: "fma"}
 
 
-class Function(Printer):
+class LlvmFunction(Printer):
     """It prints any node but a leaf."""
 
     def __init__(self, name: str, pointers: str, integers: str, width: int) -> None:
@@ -27,7 +36,7 @@ class Function(Printer):
         self._parameters = [f"ptr noalias %{pointer}" for pointer in pointers.split()]
         self._parameters += [f"i64 %{integer}" for integer in integers.split()]
         self.declarations: set[str] = set()
-        self.helpers: dict[str, Function] = {}
+        self.helpers: dict[str, LlvmFunction] = {}
 
     def module(self) -> str:
         functions = [self, *self.helpers.values()]
@@ -116,9 +125,9 @@ class Function(Printer):
         self.label(f"{name}.end")
 
     def instruction(self, node: Node, args: list[str]) -> str:
-        if node.op == "const":
+        if node.op == Op.CONST:
             return self.constant(node.data, node.dtype)
-        if node.op in ("copy", "spread"):
+        if node.op in (Op.COPY, Op.SPREAD):
             return args[0]
         dtype = node.args[-1].dtype
         kind, result = self.vector(dtype), self.vector(node.dtype)
@@ -129,21 +138,21 @@ class Function(Printer):
                 f"{INTRINSICS[node.op]}.v{self.width}{dtype}", kind, [(kind, arg) for arg in args]
             )
         match node.op:
-            case "neg":
+            case Op.NEG:
                 return self.let(f"fneg {kind} {args[0]}")
-            case "where":
+            case Op.WHERE:
                 return self._select(args[0], args[1], args[2], dtype)
-            case "min" | "max":  # a NaN in the first argument stays
-                beyond = self.let(f"fcmp {'olt' if node.op == 'min' else 'ogt'} {kind} {args[1]}, {args[0]}")
+            case Op.MIN | Op.MAX:  # a NaN in the first argument stays
+                beyond = self.let(f"fcmp {'olt' if node.op == Op.MIN else 'ogt'} {kind} {args[1]}, {args[0]}")
                 return self._select(beyond, args[1], args[0], dtype)
-            case "cast" if node.dtype == "word":
+            case Op.CAST if node.dtype == "word":
                 return args[0]
-            case "cast" if node.dtype == "i64":
+            case Op.CAST if node.dtype == "i64":
                 return self.let(f"and {kind} {args[0]}, {self.constant(2**32 - 1, dtype)}")
-            case "cast" | "bitcast":
-                how = "bitcast" if node.op == "bitcast" else "trunc" if dtype == "word" else "sitofp"
+            case Op.CAST | Op.BITCAST:
+                how = "bitcast" if node.op == Op.BITCAST else "trunc" if dtype == "word" else "sitofp"
                 return self.let(f"{how} {kind} {args[0]} to {result}")
-            case "rarely":
+            case Op.RARELY:
                 return self._rarely(node.data, *args)
         raise AssertionError(f"cannot print {node.op}")
 

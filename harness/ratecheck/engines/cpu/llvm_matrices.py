@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from ratecheck.engines.cpu.llvm_code import Function
+from ratecheck.engines.cpu.llvm_code import LlvmFunction
 
 BLOCK = 4  # rows of a product at a time: with two registers of sums for each, no multiplier waits
 
 
-def product(width: int, lanes: int, rows: int, columns: int, across: int, down: int) -> Function:
+def product(width: int, lanes: int, rows: int, columns: int, across: int, down: int) -> LlvmFunction:
     """A matrix times a tile's vectors. In a function of its own, its sums are never spilled."""
-    f = Function(f"product.{rows}.{columns}.{across}", "matrix given entries", "", width)
+    f = LlvmFunction(f"product.{rows}.{columns}.{across}", "matrix given entries", "", width)
     kind = f.vector("f64")
 
     def block(first: str, count: int) -> None:
@@ -35,7 +35,7 @@ def product(width: int, lanes: int, rows: int, columns: int, across: int, down: 
     return f
 
 
-def offsets(f: Function, row: str, width: int) -> list[str]:
+def offsets(f: LlvmFunction, row: str, width: int) -> list[str]:
     """Where each lane's row starts, in a table of this width."""
     integers = f.vector("i32")
     rows = f.let(f"fptosi {f.vector('f64')} {row} to {integers}")
@@ -46,7 +46,7 @@ def offsets(f: Function, row: str, width: int) -> list[str]:
     ]
 
 
-def two_columns(f: Function, starts: Sequence[str], column: str) -> list[str]:
+def two_columns(f: LlvmFunction, starts: Sequence[str], column: str) -> list[str]:
     """Of each lane's own row. Loading pairs and transposing them beats a gather for each."""
     pairs = [f.let(f"load <2 x double>, ptr {f.at(column, start)}, align 8") for start in starts]
 

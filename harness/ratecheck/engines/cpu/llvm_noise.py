@@ -8,6 +8,7 @@ from ratecheck.engines.codegen.printer import before_loop
 from ratecheck.engines.cpu.llvm_tile import Code, Rows, TileFunction
 from ratecheck.expr import graph
 from ratecheck.expr.graph import PATH, STEP, Node
+from ratecheck.expr.ops import Op
 
 AT_ONCE = 4096  # numbers in a kernel's buffer, which must stay in the first-level cache
 ERA = 2**32  # blocks with the same high word in their counter
@@ -17,7 +18,7 @@ def fill_source(source: str, register: int, lanes: int) -> Code:
     """fill: the numbers of `blocks` blocks for `paths` paths, as rows of the buffer."""
     f = TileFunction("fill", "buffer ids", "paths first blocks seed", register, lanes, wide=True)
     numbers, end = philox.block(source), f.let("add i64 %first, %blocks")
-    places = [graph.leaf("out", i) for i in range(len(numbers))]
+    places = [graph.leaf(Op.OUT, i) for i in range(len(numbers))]
     f.shared[philox.KEY_LOW] = f.splat("%seed", "word")
     f.shared[philox.KEY_HIGH] = f.splat(f.let("lshr i64 %seed, 32"), "word")
     with f.loop(0, "%paths", lanes) as path, f.loop(f.let(f"and i64 %first, {-ERA}"), end, ERA) as era:

@@ -11,6 +11,7 @@ from ratecheck.engines.cpu.llvm_noise import Buffer
 from ratecheck.engines.cpu.llvm_tile import Code, Rows, TileFunction
 from ratecheck.engines.lowering import Kernel
 from ratecheck.expr import graph
+from ratecheck.expr.ops import Op
 
 LONGEST = 4  # a longer vector or minibatch is a loop
 LANES = 64  # the most paths in a tile
@@ -27,7 +28,7 @@ def kernel_source(kernel: Kernel, register: int) -> Code:
     buffer = Buffer(f, Stream(kernel.source, kernel.draws)) if kernel.source else None
     state, chunk = scalarise(kernel.state, LONGEST), buffer.steps if buffer else 1 << 30
     update = expand(scalarise(kernel.update, LONGEST))
-    drawn = [node for node in graph.order(update) if node.op == "draws"]
+    drawn = [node for node in graph.order(update) if node.op == Op.DRAWS]
 
     def stop(k: object) -> str:
         return f.let(f"load i64, ptr {f.at('%stops', k, 'i64')}")
@@ -63,11 +64,11 @@ def _lanes(kernel: Kernel, register: int) -> int:
 
 def _record(f: TileFunction, kernel: Kernel, k: str, path: str) -> None:
     outputs = expand(scalarise(kernel.outputs, LONGEST))
-    places = [graph.leaf("out", i) for i in range(len(outputs))]
+    places = [graph.leaf(Op.OUT, i) for i in range(len(outputs))]
     first = f.let(f"mul i64 {k}, {len(outputs)}")
     for place in places:
         offset = f.let(f"mul i64 {f.let(f'add i64 {first}, {place.data}')}, %paths")
         f.rows[place] = Rows(f.at("%out", path), offset)
     f.hold_means(outputs)
-    restarts = [(graph.leaf("state", slot), graph.const(empty)) for slot, empty in kernel.restarts]
+    restarts = [(graph.leaf(Op.STATE, slot), graph.const(empty)) for slot, empty in kernel.restarts]
     f.sweep([*zip(places, outputs, strict=True), *restarts])

@@ -11,12 +11,13 @@ from ratecheck.engines.codegen.passes import REDUCTIONS, Pass, Store, same_in_al
 from ratecheck.engines.codegen.printer import Values, before_loop, means_in_turn
 from ratecheck.engines.codegen.scalars import larger, strides
 from ratecheck.engines.cpu import llvm_matrices
-from ratecheck.engines.cpu.llvm_code import Function
+from ratecheck.engines.cpu.llvm_code import LlvmFunction
 from ratecheck.expr import graph
 from ratecheck.expr.graph import PATH, ROW, Node
+from ratecheck.expr.ops import Op
 
 # What a loop over coordinates carries: its first value, and how it takes in the next coordinate.
-CARRIED = {"sum": (0.0, operator.add), "prefix": (0.0, operator.add), "top": (-math.inf, larger)}
+CARRIED = {Op.SUM: (0.0, operator.add), Op.PREFIX: (0.0, operator.add), Op.TOP: (-math.inf, larger)}
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Code:
     buffer: int  # and for random numbers
 
 
-class TileFunction(Function):
+class TileFunction(LlvmFunction):
     """A function of these pointers, of `%scratch` for its own use, and of these integers.
 
     Its caller says where the leaves are: in `rows`, or if they are the same in all lanes, in `shared`.
@@ -110,7 +111,7 @@ class TileFunction(Function):
         return Rows("%scratch", row * self.lanes * (2 if dtype in ("f32", "i32") else 1), dtype)
 
     def _new_place(self, like: Node) -> Node:
-        place = graph.leaf("held", self._held, like.size, like.dtype)
+        place = graph.leaf(Op.HELD, self._held, like.size, like.dtype)
         self.rows[place], self._held = self._scratch(self._held, like.dtype), self._held + like.size
         return place
 
@@ -125,11 +126,11 @@ class TileFunction(Function):
         needed = graph.order([*keeps, *(value for _, value in one.stores)], self.rows)
         read = {arg: None for node in needed for arg in node.args}
         values, shared = dict(self.shared), same_in_all_lanes(needed)
-        for node in (node for node in needed if node in shared and node.args and node.op != "cell"):
+        for node in (node for node in needed if node in shared and node.args and node.op != Op.CELL):
             self._value(node, _Spot(values, ""))
         with self.loop(0, self.lanes, self.width) as lane:
             spot = _Spot(values, lane)
-            for node in (node for node in one.work if node.op == "index"):
+            for node in (node for node in one.work if node.op == Op.INDEX):
                 values[node] = self._value(node.args[0], _Spot(dict(self.shared), lane, node.data))
             if one.size == 1:
                 self._body(one, keeps, read, spot)
@@ -145,7 +146,7 @@ class TileFunction(Function):
         with self.loop(0, one.size, carried=list(carried.values())) as j:
             inner = _Spot(dict(spot.values), spot.lane, j)
             for i, (node, names) in enumerate(carried.items()):
-                inner.values[so_far := graph.leaf("carried", i)] = names[1]
+                inner.values[so_far := graph.leaf(Op.CARRIED, i)] = names[1]
                 inner.values[node] = self._value(CARRIED[node.op][1](so_far, node.args[0]), inner)
                 names.append(inner.values[node])
             self._body(one, {n: rows for n, rows in keeps.items() if n.op not in REDUCTIONS}, read, inner)
@@ -154,7 +155,7 @@ class TileFunction(Function):
 
     def _body(self, one: Pass, keeps: dict[Node, Rows], read: Collection[Node], spot: _Spot) -> None:
         for node, rows in keeps.items():
-            if node.op == "stack":
+            if node.op == Op.STACK:
                 for i, arg in enumerate(node.args):
                     self._put(self._value(arg, spot), rows, _Spot({}, spot.lane, i))
             else:
@@ -179,10 +180,10 @@ class TileFunction(Function):
             return spot.values[node]
 
         for node in graph.order([root], known):
-            if node.op in ("number", "column"):
-                pointer = self.at("%numbers" if node.op == "number" else self.schedule, node.data)
+            if node.op in (Op.NUMBER, Op.COLUMN):
+                pointer = self.at("%numbers" if node.op == Op.NUMBER else self.schedule, node.data)
                 spot.values[node] = self.broadcast(pointer, coordinate(node))
-            elif node.op == "cell":
+            elif node.op == Op.CELL:
                 spot.values[node] = self._cell(node, get(node.args[0]), coordinate(node))
             else:
                 spot.values[node] = self.instruction(node, [get(arg) for arg in node.args])
@@ -202,7 +203,7 @@ class TileFunction(Function):
         return self._pairs[row, place // 2][place % 2]
 
     def _matrix_pass(self, node: Node, result: Rows) -> None:
-        if node.op == "matvec":
+        if node.op == Op.MATVEC:
             matrix, vector = node.args
             helper = llvm_matrices.product(self.width, self.lanes, node.size, vector.size, *strides(node))
             self.helpers[helper.name] = helper

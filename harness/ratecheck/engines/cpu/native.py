@@ -72,7 +72,7 @@ def _compile(source: str) -> bytes:
     return _machine().emit_object(module)
 
 
-class Function:
+class Compiled:
     """A compiled function of arrays and 64-bit integers. A call releases the interpreter's lock."""
 
     def __init__(self, source: str, name: str) -> None:

@@ -11,7 +11,7 @@ from ratecheck.engines.jobs import Outcome, Stretch
 from ratecheck.expr import graph
 from ratecheck.expr.evaluate import Arrays
 from ratecheck.expr.graph import Node
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 
 
 class Library(Arrays):
@@ -46,7 +46,7 @@ class Routine:
                     (place[node], library.operation(node), [place[arg] for arg in node.args], spent)
                 )
                 self._fixed.append(None)
-            elif node.op == "number":
+            elif node.op == Op.NUMBER:
                 self._fixed.append(numbers[node.data : node.data + node.size])
             else:
                 self._fixed.append(library.operation(node)())
@@ -68,8 +68,8 @@ def run(stretches: Sequence[Stretch]) -> list[Outcome]:
 def advance(stretch: Stretch, library: Library) -> Outcome:
     kernel, stops, paths, xp = stretch.kernel, stretch.stops.tolist(), len(stretch.ids), library.library
     numbers, slots = library.array(stretch.numbers[:, None, None]), library.array(stretch.state[:, None])
-    columns = [graph.leaf("column", i, varies=graph.STEP) for i in range(kernel.columns)]
-    drawn = [node for node in graph.order(kernel.update) if node.op == "draws"]
+    columns = [graph.leaf(Op.COLUMN, i, varies=graph.STEP) for i in range(kernel.columns)]
+    drawn = [node for node in graph.order(kernel.update) if node.op == Op.DRAWS]
     update = Routine(kernel.update, [*kernel.state, *columns, *drawn], library, numbers)
     outputs = Routine(kernel.outputs, [*kernel.state, *columns], library, numbers)
     table = [list(column) for column in library.array(stretch.table.T[:, :, None, None, None])]
@@ -85,7 +85,7 @@ def advance(stretch: Stretch, library: Library) -> Outcome:
         if k < len(stops) - 1:
             records.append(gathered(outputs(*state, *[column[stops[k] - stops[0]] for column in table])))
             for slot, empty in kernel.restarts:
-                state[kernel.state.index(graph.leaf("state", slot))] = xp.full_like(slots[:1], empty)
+                state[kernel.state.index(graph.leaf(Op.STATE, slot))] = xp.full_like(slots[:1], empty)
     stacked = library.to_numpy(xp.stack(records)) if records else np.empty((0, len(kernel.outputs), paths))
     return Outcome(library.to_numpy(gathered(state)), stacked)
 

@@ -14,33 +14,28 @@ from ratecheck.engines.jobs import Outcome, Stretch
 from ratecheck.errors import missing_extra
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
-from ratecheck.expr.ops import ELEMENTWISE, Array
+from ratecheck.expr.ops import FUNCTIONS, Array, Op
 
 try:
     import torch
 except ImportError:
     raise missing_extra("the torch engine", "torch") from None
 
-
-def _gamma(x: Any) -> Any:
-    return torch.where((x < 0) & (torch.floor(x) % 2 == 1), -1, 1) * torch.exp(torch.lgamma(x))
+FUSED = {Op.ADD: Op.ADD_PRODUCT, Op.SUB: Op.SUB_PRODUCT}
 
 
-_SPELLED_OTHERWISE: dict[str, Callable[..., Any]] = {
-    "min": torch.minimum,
-    "max": torch.maximum,
-    "and": torch.logical_and,
-    "or": torch.logical_or,
-    "softplus": lambda u: torch.nn.functional.softplus(u, threshold=40),
-    "gamma": _gamma,
-}
+def _spelled(op: Op) -> Callable[..., Any]:
+    own = FUNCTIONS[op].torch
+    return functools.partial(own, torch) if own else getattr(torch, op)
 
 
 class Tensors(Library):
     library = torch
-    elementwise: Mapping[str, Callable[..., Any]] = {
-        name: _SPELLED_OTHERWISE.get(name) or getattr(torch, name) for name in ELEMENTWISE
-    } | {"add_product": torch.addcmul, "sub_product": functools.partial(torch.addcmul, value=-1)}
+    elementwise: Mapping[Op, Callable[..., Any]] = {
+        **{op: _spelled(op) for op in FUNCTIONS},
+        Op.ADD_PRODUCT: torch.addcmul,
+        Op.SUB_PRODUCT: functools.partial(torch.addcmul, value=-1),
+    }
 
     def __init__(self, device: str) -> None:
         self.device, self.numbers_at_once = device, 1 << (18 if device == "cpu" else 26)
@@ -54,18 +49,18 @@ class Tensors(Library):
         )
 
     def operation(self, node: Node) -> Callable[..., Any]:
-        if node.op == "pow" and (power := node.args[1].literal) is not None:
+        if node.op == Op.POW and (power := node.args[1].literal) is not None:
             return (lambda base, _: base * base) if power == 2 else lambda base, _: base**power
-        return node.data if node.op == "opaque" else super().operation(node)
+        return node.data if node.op == Op.OPAQUE else super().operation(node)
 
     def prepared(self, roots: Sequence[Node]) -> Sequence[Node]:
         """With a + b*c and a - b*c as single operations, where nothing else needs the product."""
         uses = Counter([*roots, *(arg for node in graph.order(roots) for arg in node.args)])
 
         def fuse(node: Node, args: list[Node]) -> Node:
-            for place in {"add": (1, 0), "sub": (1,)}.get(node.op, ()):
-                if args[place].op == "mul" and uses[node.args[place]] == 1:
-                    return graph.apply(f"{node.op}_product", args[1 - place], *args[place].args)
+            for place in {Op.ADD: (1, 0), Op.SUB: (1,)}.get(node.op, ()):
+                if args[place].op == Op.MUL and uses[node.args[place]] == 1:
+                    return graph.apply(FUSED[node.op], args[1 - place], *args[place].args)
             return graph.rebuild(node, args)
 
         return graph.rewrite(roots, fuse)

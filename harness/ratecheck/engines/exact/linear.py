@@ -7,7 +7,7 @@ import numpy as np
 from ratecheck.expr import calculus, graph
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import PATH, STEP, Node
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 from ratecheck.expr.sequences import Sequence, evaluate_at, sequence_of
 from ratecheck.model.problem.minimizer import HUGE, hessian
 from ratecheck.model.system import AVERAGE, System
@@ -20,12 +20,14 @@ class NotLinear(Exception):
     """The message says why the moments have no recursion of their own."""
 
 
-def _restless(schedule: Sequence, horizon: int) -> bool:
+def _oscillates(schedule: Sequence, horizon: int) -> bool:
     if schedule.smooth or schedule.stepwise:
         return schedule.stepwise
     used = {node for node in graph.order([schedule.root]) if node.varies}
-    inner = (sequence_of(node.args[0])([1, horizon]) for node in used if node.op in ("sin", "cos", "floor"))
-    return any(node.op in ("eq", "gcd") for node in used) or any(np.ptp(ends) > 4 for ends in inner)
+    inner = (
+        sequence_of(node.args[0])([1, horizon]) for node in used if node.op in (Op.SIN, Op.COS, Op.FLOOR)
+    )
+    return any(node.op in (Op.EQ, Op.GCD) for node in used) or any(np.ptp(ends) > 4 for ends in inner)
 
 
 class Linear:
@@ -85,7 +87,7 @@ class Linear:
         schedules = [sequence_of(node) for node in graph.shared_by_paths([*roots, system.noise.variance])]
         self.smooth = all(schedule.smooth for schedule in schedules if schedule.root.varies)
         if system.horizon:  # cos(pi*n/T) does not oscillate within a run
-            self.smooth = not any(_restless(schedule, system.horizon) for schedule in schedules)
+            self.smooth = not any(_oscillates(schedule, system.horizon) for schedule in schedules)
         self.reach = min([np.inf, *(schedule.reach for schedule in schedules if schedule.root.varies)])
         if system.noise.tail and system.noise.tail <= 2:
             raise NotLinear("it needs noise of finite variance")

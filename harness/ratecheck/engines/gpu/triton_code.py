@@ -6,14 +6,15 @@ from contextlib import contextmanager
 from ratecheck.engines.codegen.printer import Printer, Values, before_loop, means_in_turn
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
+from ratecheck.expr.ops import Op
 
 BLOCK = 32  # paths in one program: one warp
 
 TYPES = {"f64": "float64", "f32": "float32", "i64": "int64", "i32": "int32", "word": "uint32", "bool": "int1"}
-INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
-INFIX |= {"and": "&", "or": "|", "mask": "&", "xor": "^", "shl": "<<"}
-NATIVE = ("exp", "log")
-CALLS = {name: name for name in (*NATIVE, "abs", "sqrt", "floor", "fma", "where")}
+INFIX = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.LT: "<", Op.LE: "<=", Op.EQ: "=="}
+INFIX |= {Op.AND: "&", Op.OR: "|", Op.MASK: "&", Op.XOR: "^", Op.SHL: "<<"}
+NATIVE = (Op.EXP, Op.LOG)
+CALLS = {name: name for name in (*NATIVE, Op.ABS, Op.SQRT, Op.FLOOR, Op.FMA, Op.WHERE)}
 
 
 def whole(name: str) -> str:
@@ -25,7 +26,7 @@ def _assembly(code: str, constraints: str, args: str, result: str) -> str:
     return f'tl.inline_asm_elementwise("{code}", "{constraints}", [{args}], tl.{result}, False, 1)'
 
 
-class Function(Printer):
+class TritonFunction(Printer):
     """It prints any node; its caller says how to `load` the leaves."""
 
     def __init__(self, header: str, interpreted: bool = True) -> None:
@@ -86,7 +87,7 @@ class Function(Printer):
                 values[mean] = self.compute([graph.var(total) / row.data], {graph.var(total): total})[0]
 
     def instruction(self, node: Node, args: list[str]) -> str:
-        if node.op == "const":
+        if node.op == Op.CONST:
             return self.constant(node.data, node.dtype)
         if not node.args:
             return self.load(node)
@@ -96,19 +97,19 @@ class Function(Printer):
         if node.op in CALLS:
             return self.let(f"tl.{CALLS[node.op]}({', '.join(args)})")
         match node.op:
-            case "neg":
+            case Op.NEG:
                 return self.let(f"{a} * -1")  # Triton prints -a as 0 - a, which costs an instruction
-            case "min" | "max":
-                return self.let(f"tl.where({b} {'<' if node.op == 'min' else '>'} {a}, {b}, {a})")
-            case "shr":
+            case Op.MIN | Op.MAX:
+                return self.let(f"tl.where({b} {'<' if node.op == Op.MIN else '>'} {a}, {b}, {a})")
+            case Op.SHR:
                 return self.let(f"({a}.to(tl.u{TYPES[node.dtype]}) >> {node.args[1].data}).to({dtype})")
-            case "cast" | "bitcast":
-                return self.let(f"{a}.to({dtype}, bitcast={node.op == 'bitcast'})")
-            case "cell":
+            case Op.CAST | Op.BITCAST:
+                return self.let(f"{a}.to({dtype}, bitcast={node.op == Op.BITCAST})")
+            case Op.CELL:
                 place, width = node.data
                 cells = f"numbers + {a}.to(tl.int32) * {width} + {place}"
-                return self.let(f"tl.load({cells})") if node.args[0].op == "every_row" else self.read(cells)
-            case "rarely":
+                return self.let(f"tl.load({cells})") if node.args[0].op == Op.EVERY_ROW else self.read(cells)
+            case Op.RARELY:
                 value, some = self.let(whole(b)), f"tl.max({whole(a)}.to(tl.int32)) > 0"
                 with self.under(f"if {'True' if self._interpreted else some}"):
                     self.line(f"{value} = tl.where({a}, tl.{node.data}({args[1]}), {value})")
@@ -121,11 +122,11 @@ class Function(Printer):
         self.line(f"{', '.join(names)}, = {function}({', '.join(args)})")
         return names
 
-    def give(self, names: Sequence[str]) -> "Function":
+    def give(self, names: Sequence[str]) -> "TritonFunction":
         self.line(f"return {', '.join(map(whole, names))},")
         return self
 
 
-def module(*functions: Function) -> str:
+def module(*functions: TritonFunction) -> str:
     lines = [line for function in functions for line in function.lines]
     return "\n".join(["import triton", "import triton.language as tl", *lines, ""])

@@ -12,10 +12,11 @@ from ratecheck.engines.codegen.elementary import expand
 from ratecheck.engines.codegen.philox import Stream
 from ratecheck.engines.codegen.printer import Values
 from ratecheck.engines.codegen.scalars import scalarise
-from ratecheck.engines.gpu.triton_code import BLOCK, NATIVE, Function, module, whole
+from ratecheck.engines.gpu.triton_code import BLOCK, NATIVE, TritonFunction, module, whole
 from ratecheck.engines.lowering import Kernel
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
+from ratecheck.expr.ops import Op
 
 # What a program reads about its stretch: sizes, and offsets into the three buffers.
 FIELDS = (
@@ -34,9 +35,9 @@ FIELDS = (
 NUMBERS_IN_REGISTERS = 40
 
 
-def _generator(source: str) -> Function:
+def _generator(source: str) -> TritonFunction:
     """generate: the numbers of one block."""
-    f = Function("generate(path, seed, block)")
+    f = TritonFunction("generate(path, seed, block)")
     words = ("block", "block >> 32", "seed", "seed >> 32")
     inputs = ["path", *(f.let(f"({word}).to(tl.uint32)") for word in words)]
     return f.give(f.compute(philox.block(source), dict(zip(philox.INPUTS, inputs, strict=True))))
@@ -44,7 +45,7 @@ def _generator(source: str) -> Function:
 
 def fill_source(source: str) -> str:
     """kernel: one block's numbers for some paths, as rows of the buffer. `job` is (lanes, first, seed)."""
-    f = Function("kernel(buffer, ids, job)")
+    f = TritonFunction("kernel(buffer, ids, job)")
     f.line(
         "lanes, seed = tl.load(job), tl.load(job + 2)",
         f"block, lane = tl.program_id(0) // (lanes // {BLOCK}), tl.program_id(0) % (lanes // {BLOCK})",
@@ -67,7 +68,7 @@ def kernel_source(kernel: Kernel, interpreted: bool) -> str:
 
     `t` counts steps from the first one of the period in which the stretch starts.
     """
-    f = Function("kernel(integers, floats, results)", interpreted)
+    f = TritonFunction("kernel(integers, floats, results)", interpreted)
     f.line("job = integers + tl.load(integers + tl.program_id(0))")
     f.line(*(f"{name}_ = tl.load(job + {i})" for i, name in enumerate(FIELDS)))
     f.line(
@@ -80,7 +81,7 @@ def kernel_source(kernel: Kernel, interpreted: bool) -> str:
     for i in range(kernel.slots):
         f.line(f"s{i} = {f.read(f'state + {i} * paths_')}")
     update, outputs = (expand(scalarise(roots), NATIVE) for roots in (kernel.update, kernel.outputs))
-    numbers, kept = [node for node in graph.order(update) if node.op == "number"], Values()
+    numbers, kept = [node for node in graph.order(update) if node.op == Op.NUMBER], Values()
     f.load = _Leaves(f, kernel).at("table")
     f.compute(numbers if len(numbers) <= NUMBERS_IN_REGISTERS else [], kept)
     step = _Part("step", kernel, update, kept, interpreted)
@@ -107,23 +108,25 @@ class _Part:
     def __init__(
         self, name: str, kernel: Kernel, roots: Sequence[Node], kept: Values, interpreted: bool
     ) -> None:
-        held = ("state", "column", "draws") if period(kernel) > 1 else ("state", "column")
+        held = (Op.STATE, Op.COLUMN, Op.DRAWS) if period(kernel) > 1 else (Op.STATE, Op.COLUMN)
         self.given = [node for node in graph.order(roots) if node.op in held or node in kept]
         self._name, self._count = name, len(roots)
         values = {leaf: f"{leaf.op}{leaf.data}" for leaf in self.given}
-        f = Function(f"{name}({', '.join(['numbers, path, seed, block', *values.values()])})", interpreted)
+        f = TritonFunction(
+            f"{name}({', '.join(['numbers, path, seed, block', *values.values()])})", interpreted
+        )
         f.load = _Leaves(f, kernel).at("")
         f.compute_means(roots, values)
         self.function = f.give(f.compute(roots, values))
 
-    def call(self, f: Function, values: Values, block: str) -> list[str]:
+    def call(self, f: TritonFunction, values: Values, block: str) -> list[str]:
         return f.call(self._name, ["numbers, path, seed", block, *f.compute(self.given, values)], self._count)
 
 
 class _Leaves:
     """Prints a kernel's leaves. Each random block is made when it is first needed."""
 
-    def __init__(self, f: Function, kernel: Kernel) -> None:
+    def __init__(self, f: TritonFunction, kernel: Kernel) -> None:
         self.f, self.stream = f, Stream(kernel.source or "", kernel.draws)
         self._blocks: dict[int, list[str]] = {}
 
@@ -137,22 +140,22 @@ class _Leaves:
         """For the step with this row of the table, which is this one among those that share a block."""
 
         def load(node: Node) -> str:
-            if node.op == "state":
+            if node.op == Op.STATE:
                 return f"s{node.data}"
-            if node.op == "draws":
+            if node.op == Op.DRAWS:
                 return self.f.let(f"{self.number(phase * self.stream.stride + node.data)}.to(tl.float64)")
-            return self.f.let(f"tl.load({'numbers' if node.op == 'number' else row} + {node.data})")
+            return self.f.let(f"tl.load({'numbers' if node.op == Op.NUMBER else row} + {node.data})")
 
         return load
 
 
-def _turn(f: Function, kernel: Kernel, step: _Part, kept: Values) -> None:
+def _turn(f: TritonFunction, kernel: Kernel, step: _Part, kept: Values) -> None:
     """One period's steps, which take whole random blocks."""
     group, leaves = period(kernel), _Leaves(f, kernel)
     blocks = group * leaves.stream.stride // leaves.stream.per_block if kernel.source else 0
     f.line(f"turn = t >> {group.bit_length() - 1}", f"block = block_ + turn.to(tl.int64) * {blocks}")
     # The whole turn's schedule is loaded first, so that the generator hides the wait.
-    columns, steps = [node for node in step.given if node.op == "column"], []
+    columns, steps = [node for node in step.given if node.op == Op.COLUMN], []
     for phase in range(group):
         f.load = leaves.at(f.let(f"table + (turn * {group} + {phase}) * {kernel.columns}"), phase)
         f.compute(columns, values := dict(kept))

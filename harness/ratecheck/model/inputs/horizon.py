@@ -6,6 +6,7 @@ from typing import Any
 
 from ratecheck.expr import graph
 from ratecheck.expr.graph import STEP, N, Node
+from ratecheck.expr.ops import Op
 from ratecheck.expr.sequences import Sequence, sequence_of
 from ratecheck.model.inputs.experiment import Experiment
 
@@ -28,19 +29,19 @@ def across_horizons(root: Node, horizon: Node | None, share: float = 1) -> Seque
     """A formula in n and T as one in T alone, with n at this share of the run."""
     if horizon is None or horizon not in graph.order([root]):
         return sequence_of(root)
-    if "cumsum" in graph.operations([root], STEP):  # such a sum is over n, with T held fixed
+    if Op.CUMSUM in graph.operations([root], STEP):  # such a sum is over n, with T held fixed
 
         @functools.cache
         def value(last: int) -> float:
             return float(Sequence(graph.substitute(root, {horizon: graph.const(last)}))(max(1, share * last)))
 
-        return sequence_of(graph.shaped("call", [N], 1, value))
-    n = N if share == 1 else graph.apply("max", share * N, 1)
+        return sequence_of(graph.shaped(Op.CALL, [N], 1, value))
+    n = N if share == 1 else graph.apply(Op.MAX, share * N, 1)
     return sequence_of(graph.substitute(root, {N: n, horizon: N}))
 
 
 def without_stairs(root: Node) -> Node:
     """The formula's trend, with each floor(u) taken as u."""
     return graph.rewrite(
-        [root], lambda node, args: args[0] if node.op == "floor" else graph.rebuild(node, args)
+        [root], lambda node, args: args[0] if node.op == Op.FLOOR else graph.rebuild(node, args)
     )[0]

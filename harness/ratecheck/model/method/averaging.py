@@ -5,6 +5,7 @@ import numpy as np
 from ratecheck.errors import InputError
 from ratecheck.expr import formula, graph
 from ratecheck.expr.graph import N, Node
+from ratecheck.expr.ops import Op
 from ratecheck.expr.sequences import sequence_of
 
 KINDS: dict[str, dict[str, str | None]] = {
@@ -28,5 +29,5 @@ def newest_part(text: str, scope: formula.Scope, last: int) -> Node:
         weight = formula.read("where(n >= T - floor(s*T), w, 0)", {**scope, "s": share, "w": weight})
     if not weight.varies:
         return 1 / (N + 1)
-    total = formula.ahead(graph.shaped("cumsum", [weight], 1))
+    total = formula.ahead(graph.shaped(Op.CUMSUM, [weight], 1))
     return graph.where(total > 0, formula.ahead(weight) / total, 1)

@@ -9,6 +9,7 @@ from ratecheck.errors import InputError
 from ratecheck.expr import calculus, formula, graph
 from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.graph import PATH, N, Node, apply
+from ratecheck.expr.ops import Op
 from ratecheck.expr.sequences import sequence_of
 from ratecheck.model.method import reshuffle
 
@@ -92,7 +93,7 @@ class Noise:
 
 
 def draws(count: int) -> Node:
-    return graph.leaf("draws", 0, count)
+    return graph.leaf(Op.DRAWS, 0, count)
 
 
 def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
@@ -121,7 +122,7 @@ def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
         return Noise()
     values = {key: graph.as_argument(key, value) for key, value in values.items()}
     scale = values[scale_name]
-    raw = {word: graph.leaf("draws", i * dimension, dimension) for i, word in enumerate("uw")}
+    raw = {word: graph.leaf(Op.DRAWS, i * dimension, dimension) for i, word in enumerate("uw")}
     names = {**values, **raw, "n": N}
     largest = formula.read(law.largest, names)
     return Noise(
@@ -133,7 +134,9 @@ def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
         parameters={key: values[key] for key in shape},
         growth=max(
             Asymptote.of(
-                sequence_of(largest if scale.varies & PATH else apply("sqrt", graph.norm_sq(scale)) * largest)
+                sequence_of(
+                    largest if scale.varies & PATH else apply(Op.SQRT, graph.norm_sq(scale)) * largest
+                )
             ).power,
             0,
         ),

@@ -10,13 +10,14 @@ import numpy as np
 
 from ratecheck.expr import graph
 from ratecheck.expr.graph import N, Node, apply, param, where
+from ratecheck.expr.ops import Op
 
 WORDS, BITS = 3, 26  # of a key; a product of two such numbers is exact
 KEY = "the epoch's key"
 
 
 def _fraction(value: Node) -> Node:
-    return value - apply("floor", value)
+    return value - apply(Op.FLOOR, value)
 
 
 def _wrapped(value: Node, rows: Node) -> Node:
@@ -28,9 +29,9 @@ def reshuffled(rows: int, size: int) -> tuple[Node, Node]:
     """The rows of step n, and the key after it. An epoch's last batch is filled up from the next epoch."""
     count, places = param("rows", rows), param("places", np.arange(size))
     taken = (N - 1) * size
-    first = taken - count * apply("floor", taken / count)
+    first = taken - count * apply(Op.FLOOR, taken / count)
     position = _wrapped((first - count) + places, count)
-    drawn = apply("floor", abs(graph.leaf("draws", 0, WORDS)) * 2.0**BITS) * 2.0**-BITS
+    drawn = apply(Op.FLOOR, abs(graph.leaf(Op.DRAWS, 0, WORDS)) * 2.0**BITS) * 2.0**-BITS
     begun = position <= places if rows % size else first <= 0
     new, old = ([graph.index(words, i) for i in range(WORDS)] for words in (drawn, graph.var(KEY, WORDS)))
 
@@ -41,13 +42,13 @@ def reshuffled(rows: int, size: int) -> tuple[Node, Node]:
         return part(where(begun, new[word], old[word]))
 
     def shuffled(row: Node, a: float, b: float, c: float) -> Node:
-        partner = _wrapped(keyed(0, lambda k: apply("floor", _fraction(a * k) * count)) - row, count)
-        mixed = apply("max", row, partner) * keyed(1, lambda k: _fraction(b * k)) + keyed(2, lambda k: c * k)
+        partner = _wrapped(keyed(0, lambda k: apply(Op.FLOOR, _fraction(a * k) * count)) - row, count)
+        mixed = apply(Op.MAX, row, partner) * keyed(1, lambda k: _fraction(b * k)) + keyed(2, lambda k: c * k)
         return where(_fraction(mixed) < 0.5, partner, row)
 
     # A round leaves the distance between two positions as it was with chance 1/2.
     rounds = 4 * -(-(rows.bit_length() + 8) // 4)
-    row = _wrapped(position - keyed(2, lambda k: apply("floor", k * count)), count)
+    row = _wrapped(position - keyed(2, lambda k: apply(Op.FLOOR, k * count)), count)
     for factors in np.random.default_rng(0).integers(2 ** (BITS - 1), size=(rounds, WORDS)) * 2.0 + 1:
         row = shuffled(row, *factors)
     return row, graph.stack(

@@ -8,7 +8,7 @@ from ratecheck.errors import InputError
 from ratecheck.expr import formula, graph
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import Node, apply
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Domain:
 
     def project(self, point: Node) -> Node:
         if self.box:
-            return apply("min", apply("max", point, self.box[0]), self.box[1])
+            return apply(Op.MIN, apply(Op.MAX, point, self.box[0]), self.box[1])
         if self.ball:
-            return point * (self.ball / apply("max", apply("sqrt", graph.norm_sq(point)), self.ball))
+            return point * (self.ball / apply(Op.MAX, apply(Op.SQRT, graph.norm_sq(point)), self.ball))
         return point
 
     def nearest(self, points: Array) -> Array:

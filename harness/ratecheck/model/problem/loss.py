@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from ratecheck.errors import InputError
-from ratecheck.expr import calculus, formula, graph
+from ratecheck.expr import autodiff, formula, graph
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import ROW, Node
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 
 MOST_NAMED = 100_000  # coordinates; only a Python function can have more
 
@@ -56,7 +56,7 @@ class FormulaLoss(Loss):
         self._value = formula.read(text, {**scope, **coordinates(x)})
         if self._value.size > 1:
             raise InputError(f"x has {x.size} coordinates, so this is a vector; add it up with sum(...)")
-        self._gradient = calculus.gradient(self._value, x)
+        self._gradient = autodiff.gradient(self._value, x)
 
     def value(self, point: Node, batch: Node | None = None) -> Node:
         return self._mean(self._value, point, batch)
@@ -67,13 +67,13 @@ class FormulaLoss(Loss):
     def _mean(self, term: Node, point: Node, batch: Node | None) -> Node:
         if not self.rows:
             return graph.substitute(term, {self.x: point})
-        row = graph.leaf("every_row", self.rows, varies=ROW)
+        row = graph.leaf(Op.EVERY_ROW, self.rows, varies=ROW)
         if batch is not None:
-            row = graph.shaped("sampled_row", [batch], 1)
+            row = graph.shaped(Op.SAMPLED_ROW, [batch], 1)
         a, b = self._row.values()
         cells = {
-            name: graph.shaped("lookup", [self._table, row], name.size, (self._width, first))
+            name: graph.shaped(Op.LOOKUP, [self._table, row], name.size, (self._width, first))
             for name, first in ((a, 0), (b, a.size))
         }
         term = graph.substitute(term, {self.x: point, **cells})
-        return graph.shaped("mean_rows", [term, row], term.size) if term.varies & ROW else term
+        return graph.shaped(Op.MEAN_ROWS, [term, row], term.size) if term.varies & ROW else term

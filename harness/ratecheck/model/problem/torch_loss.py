@@ -13,7 +13,7 @@ import numpy as np
 from ratecheck.errors import InputError, missing_extra
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
-from ratecheck.expr.ops import Array
+from ratecheck.expr.ops import Array, Op
 from ratecheck.model.problem.loss import Loss
 
 try:
@@ -95,10 +95,10 @@ class TorchLoss(Loss):
         self._value, self._gradient = (Batched(function, {"cpu": tensors}, flag) for flag in (False, True))
 
     def value(self, point: Node, batch: Node | None = None) -> Node:
-        return graph.shaped("opaque", [point, *filter(None, [batch])], 1, self._value)
+        return graph.shaped(Op.OPAQUE, [point, *filter(None, [batch])], 1, self._value)
 
     def gradient(self, point: Node, batch: Node | None = None) -> Node:
-        return graph.shaped("opaque", [point, *filter(None, [batch])], point.size, self._gradient)
+        return graph.shaped(Op.OPAQUE, [point, *filter(None, [batch])], point.size, self._gradient)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from ratecheck import Experiment, InputError, check, run
+from ratecheck.model.build import read_system
 from ratecheck.model.data.columns import read_data
-from ratecheck.model.system import System
 
 ROWS = [[1.5, -2, 3], [0.25, 4, -1], [7, 0.5, 2.125]]
 CLEAN = "size,age,Price\n1.5,-2,3\n0.25,4,-1\n7,0.5,2.125\n"
@@ -99,11 +99,16 @@ def test_features_keep_their_order_and_are_numbered_without_a_header(read):
         ("1.200\t3\n9.500\t2\n", {}, [[1.2, 3], [9.5, 2]]),
         ("1,2,3\n4,5,6\n", {}, [[1, 2, 3], [4, 5, 6]]),
         ("0,1\n1,3.5\n2,5\n", {}, [[0, 1], [1, 3.5], [2, 5]]),
+        ("a,y,z\n1,2,\n3,4,u\n", {"features": "a", "target_column": "y"}, [[1, 2], [3, 4]]),
         ("Id,y\n1,5\n2,7\n", {"features": "Id"}, [[1, 5], [2, 7]]),
     ],
 )
 def test_what_the_keys_or_the_file_settle(read, text, keys, rows):
     assert read(text, **keys).rows.tolist() == rows
+
+
+def test_a_long_empty_row_far_down_is_skipped(read):
+    assert read("a,y\n" + "1,2\n" * 30_000 + ",,,,,\n").rows.shape == (30_000, 2)
 
 
 def test_a_count_is_a_feature_if_its_name_says_so(read):
@@ -118,10 +123,10 @@ def test_a_count_is_a_feature_if_its_name_says_so(read):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("4", ""), "line 3 has nothing in column 2"),
         (CLEAN.replace("4", "nan"), 'line 3 has "nan" in column 2'),
-        (CLEAN.replace("4", "1e999"), 'line 3 has "1e999" in column 2'),
+        (CLEAN.replace("4", "1e999"), 'line 3 has "(1e999|inf)" in column 2'),
         (CLEAN.replace("4", "4_1"), 'line 3 has "4_1" in column 2'),
         (CLEAN.replace("4", "4%"), "no units"),
-        (CLEAN.replace("4", '"4'), "line 3 cannot be split"),
+        (CLEAN.replace("4", '"4'), "line 3 leaves a quote open"),
         (BODY.replace("1.5", "big"), 'line 1 has "big" in column 1'),
         (BODY.replace("-2", "big"), 'line 1 has "big" in column 2'),
         (CLEAN.replace("0.25", "#N/A"), 'line 3 has "#N/A" in column 1'),
@@ -152,6 +157,11 @@ def test_a_count_is_a_feature_if_its_name_says_so(read):
         (CLEAN + "8.75,2.5,4.125\n", "line 5 looks like a row of totals"),
         (",a,y\nu,1,2\nv,3,4\nMean,2,3\n", "line 4 looks like a row of totals"),
         (HOUSES, 'line 2 has "Ayr, North" in column 2 .*features'),
+        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+        ("a,y\n1,True\n2,False\n", 'line 2 has "True" in column 2'),
+        pytest.param("a;y\n" + "1;2\n" * 30_000 + "1,200;3\n", "set decimal", id="a late comma"),
+        pytest.param("a,y\n" + "1,2\n" * 30_000 + "\n1,2,3,4\n", "line 30003 has more", id="a late long row"),
+        pytest.param("1," * 10_000 + "1\n", "over the limit of 10,000 columns", id="too wide"),
         ("1\n2\n", "two or more numbers"),
         (LIBSVM + "1 1:2 2:x\n", 'line 6 has "2:x" in column 3'),
         (LIBSVM + "1 2:2 1:1\n", 'line 6 has "1:1" in column 3'),
@@ -180,6 +190,8 @@ def test_a_bad_or_ambiguous_file_names_its_cause(read, text, cause):
         (CLEAN, {"decimal": ";"}, "decimal must be"),
         ("a;y\n1.5;2\n", {"decimal": ","}, 'line 2 has "1.5"'),
         ("a;y\n0,500;2\n", {"decimal": "."}, 'line 2 has "0,500"'),
+        ("a;y\n1,5.000;2\n", {"decimal": ","}, 'line 2 has "1,5.000"'),
+        ("a,y,z\n1,2,\n3,4\n", {"features": "a", "target_column": "y"}, "line 3 is shorter"),
         ("a,a,y\n" + BODY, {"target_column": "a"}, '"column 1" or "column 2"'),
         ("0,1,2\n" + BODY, {"header": True, "target_column": 1}, '"column 1" or "column 2"'),
         ("town,2019,2020\nAyr,1.5,2\n", {"features": 2}, "set header"),
@@ -239,7 +251,7 @@ def test_data_frames():
         ("10 9 10.0", [1, -1, 1], ("9", "10")),
         ("2 1 1", [1, -1, -1], ("1", "2")),
         ("1 0 0.0", [1, 0, 0], ("0", "1")),
-        ("+1 -1 1", [1, -1, 1], ("-1", "+1")),
+        ("+1 -1 1", [1, -1, 1], ("-1", "1")),
     ],
 )
 def test_two_classes(read, labels, targets, classes):
@@ -271,7 +283,8 @@ def test_many_rows_fit_in_memory():
 def test_logistic_regression_finds_its_own_minimiser(labels):
     """Three of four rows are positive, so the best logit is log 3."""
     data = [[1, labels[i > 0]] for i in range(4)]
-    assert System(Experiment(loss="logistic", data=data, step=1)).minimizer == pytest.approx([np.log(3)])
+    system = read_system(Experiment(loss="logistic", data=data, step=1))
+    assert system.objective.minimizer == pytest.approx([np.log(3)])
 
 
 @pytest.mark.parametrize(

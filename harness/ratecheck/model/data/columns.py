@@ -6,7 +6,6 @@ import functools
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -17,13 +16,14 @@ import numpy as np
 from ratecheck.errors import InputError, unknown
 from ratecheck.expr.ops import Array
 from ratecheck.files import read_bytes
-from ratecheck.model.data.delimited import NUMBER, TextTable
+from ratecheck.model.data.delimited import TextTable
 from ratecheck.model.data.tables import (
     BLOCK_CELLS,
     LIBSVM,
     MISSING,
     MOST_MEGABYTES,
     TOO_NARROW,
+    Block,
     Table,
     libsvm_table,
     memory_table,
@@ -97,18 +97,22 @@ def _is_column(value: Any) -> bool:
 def _read_file(path: Path, version: object, keys: _Keys) -> DataSet:
     content = read_bytes(path, MOST_MEGABYTES)
     try:
-        if path.suffix.lower() in (".npy", ".npz"):
-            keys.refuse("a NumPy file")
-            return _data_set(numpy_table(content), keys)
-        content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if LIBSVM.match(content):
-            keys.refuse("a LIBSVM file", "target_column")
-            return _data_set(libsvm_table(content), keys)
-        return _data_set(TextTable(content, keys.header, keys.decimal), keys)
-    except UnicodeDecodeError:
+        return _data_set(_file_table(content, path.suffix.lower(), keys), keys)
+    except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _file_table(content: bytes, suffix: str, keys: _Keys) -> Table:
+    if suffix in (".npy", ".npz"):
+        keys.refuse("a NumPy file")
+        return numpy_table(content)
+    content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if LIBSVM.match(content):
+        keys.refuse("a LIBSVM file", "target_column")
+        return libsvm_table(content)
+    return TextTable(content, keys.header, keys.decimal)
 
 
 def _data_set(table: Table, keys: _Keys) -> DataSet:
@@ -192,55 +196,52 @@ def _take(table: Table, places: list[int], labelled: bool) -> tuple[Array, list[
     codes: dict[str, int] = {}
     stored = bytearray()  # grows in place, where joining blocks would need the memory twice
     for lines, cells in table.blocks:
-        block = _numbers(table, cells[:, numeric])
-        if block is None:
-            raise _bad_cell(table, lines, cells, sorted(numeric))
+        numbers = _numbers(table, cells, numeric)
+        if numbers is None:
+            raise _bad_cell(table, (lines, cells), sorted(numeric))
         if labelled:
-            block = np.column_stack([block, _coded(table, lines, cells, places[-1], codes)])
-        stored += block.tobytes()
+            numbers = np.column_stack([numbers, _coded(table, (lines, cells), places[-1], codes)])
+        stored += numbers.tobytes()
     if not stored:
         raise InputError(TOO_NARROW)
     return np.frombuffer(stored).reshape(-1, len(places)), list(codes)
 
 
-def _numbers(table: Table, cells: np.ndarray) -> Array | None:
+def _numbers(table: Table, cells: Any, places: list[int]) -> Array | None:
     try:
-        numbers = table.numbers(cells)
+        numbers = table.numbers(cells, places)
     except (ValueError, OverflowError):
         return None
     return numbers if np.isfinite(numbers).all() else None
 
 
-def _bad_cell(table: Table, lines: Sequence[int], cells: np.ndarray, places: list[int]) -> InputError:
-    taken = cells[:, places].ravel()
-    first = bisect.bisect_left(range(taken.size), True, key=lambda i: _numbers(table, taken[: i + 1]) is None)
-    text, place = str(taken[first]).strip(), places[first % len(places)]
-    if not isinstance(table, TextTable) or not NUMBER.fullmatch(text):
-        fix = "features and target_column choose the columns to read"
-    elif re.fullmatch(r"[-+\d.,]+", text):
+def _bad_cell(table: Table, block: Block, places: list[int]) -> InputError:
+    lines, cells = block
+    row = bisect.bisect(range(len(cells)), 0, key=lambda i: _numbers(table, cells[: i + 1], places) is None)
+    cells = cells[row : row + 1]
+    place = next(place for place in places if _numbers(table, cells, [place]) is None)
+    text = str(table.column(cells, place)[0]).strip()
+    fix = "write plain numbers with no units, or choose the columns with features and target_column"
+    if table.typed and re.fullmatch(r"[-+]?[\d.,]*\d", text):
         fix = "decimal says which sign marks decimals and which thousands"
-    else:
-        fix = "save plain numbers, with no units or spaces"
-    where = _cell(table, lines[first // len(places)], place, text)
-    return InputError(f"{where}, where a number is needed; {fix}")
+    return InputError(f"{_cell(table, lines[row], place, text)}, where a number is needed; {fix}")
 
 
-def _cell(table: Table, line: int, place: int, text: str) -> str:
+def _cell(table: Table, row: int, place: int, text: str) -> str:
     found = f'"{text[:30]}"' if text else "nothing"
-    return f"{table.unit} {line} has {found} in {_title(table.names, place)}"
+    return f"{table.where(row)} has {found} in {_title(table.names, place)}"
 
 
-def _coded(table: Table, lines: Sequence[int], cells: np.ndarray, place: int, codes: dict[str, int]) -> Array:
+def _coded(table: Table, block: Block, place: int, codes: dict[str, int]) -> Array:
     """Each row's label as a code. New labels are added to `codes`."""
-    column, coded = cells[:, place].tolist(), {}
-    if cells.dtype == object:
-        column = ["" if cell is None else str(cell) for cell in column]
+    lines, cells = block
+    column, coded = table.column(cells, place), {}
     for cell in dict.fromkeys(column):
         label = str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
         coded[cell] = codes.setdefault(label, len(codes))
         classes = list({_value(known): known for known in codes}.values())
         if len(classes) > 2 or (MISSING.fullmatch(label) and label != "-"):
-            where = _cell(table, lines[column.index(cell)], place, label) if lines else f'it has "{label}"'
+            where = _cell(table, lines[column.index(cell)], place, label)
             others = " and ".join(f'"{other[:30]}"' for other in classes[:-1])
             raise InputError(
                 f"the target must have two classes, but {where}" + f", after {others}" * bool(others)
@@ -275,7 +276,7 @@ def _classify(targets: Array, labels: list[str]) -> tuple[str, str]:
 def _refuse_identifiers(table: Table, places: list[int], rows: Array, keys: _Keys) -> None:
     """A column that only tells the rows apart is taken only on request."""
     # A bare array is taken as it is, and a count that is the only feature is meant as one.
-    countable = len(places) > 2 and (any(table.names) or isinstance(table, TextTable))
+    countable = len(places) > 2 and (any(table.names) or table.typed)
     for place, column in zip(places, rows.T, strict=True):
         key, name = "target_column" if place == places[-1] else "features", table.names[place]
         if getattr(keys, key) is None and (

@@ -5,10 +5,10 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ LIBSVM = re.compile(
     re.M,
 )
 
-Block = tuple[Sequence[int], np.ndarray]  # where some rows stand, and their cells
+Block = tuple[Any, Any]  # the places of some rows, and their cells in a form that the table knows
 
 
 @dataclass
@@ -37,10 +37,18 @@ class Table:
     names: list[str]
     blocks: Iterator[Block]
     row_labels: bool = False  # whether they fill the first column
-    unit: ClassVar[str] = "row"
+    typed: bool = False  # whether its cells were text
 
-    def numbers(self, cells: np.ndarray) -> Array:
-        """Raises ValueError unless all are numbers."""
+    def where(self, row: int) -> str:
+        return f"row {row + 1}"
+
+    def column(self, cells: Any, place: int) -> list[Any]:
+        column = cells[:, place].tolist()
+        return ["" if cell is None else str(cell) for cell in column] if cells.dtype == object else column
+
+    def numbers(self, cells: Any, places: list[int]) -> Array:
+        """Raises ValueError unless all in these columns are numbers."""
+        cells = cells[:, places]
         kinds = set(map(type, cells.flat)) if cells.dtype == object else {cells.dtype.type}
         if not all(issubclass(kind, Real | np.bool_) for kind in kinds):
             raise ValueError
@@ -91,7 +99,7 @@ def _slices(rows: int, columns: int) -> Iterator[slice]:
 def _blocks(*parts: np.ndarray) -> Iterator[Block]:
     """The parts side by side."""
     plain = all(part.dtype.kind in "biuf" for part in parts)
-    places = range(1, len(parts[0]) + 1)
+    places = range(len(parts[0]))
     for some in _slices(len(places), parts[0].shape[1]):
         yield places[some], np.hstack([part[some] for part in parts], dtype=None if plain else object)
 
@@ -122,7 +130,7 @@ def _saved_arrays(content: bytes) -> list[np.ndarray]:
 def libsvm_table(content: bytes) -> Table:
     """The columns are the indices up to the largest, then the label. They start at 1, unless 0 occurs."""
     indices, rows = {1}, 0
-    for _, piece in pieces(content):
+    for _, piece in _pieces(content):
         bare = re.sub(rb"#.*", b"", piece).replace(b"\t", b" ")
         indices.update(map(int, set(re.findall(rb" (\d{1,18}):", bare))))
         rows += sum(map(bool, map(bytes.strip, bare.split(b"\n"))))
@@ -132,7 +140,7 @@ def libsvm_table(content: bytes) -> Table:
     return Table([*map(str, span), "label"], _libsvm_blocks(content, span))
 
 
-def pieces(content: bytes) -> Iterator[tuple[int, bytes]]:
+def _pieces(content: bytes) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, with their offsets."""
     stream = io.BytesIO(content)
     while piece := stream.read(BLOCK_CELLS) + stream.readline():
@@ -140,12 +148,14 @@ def pieces(content: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _libsvm_blocks(content: bytes, span: range) -> Iterator[Block]:
-    for offset, piece in pieces(content):
+    places = range(MOST_CELLS)
+    for offset, piece in _pieces(content):
         if (found := _sparse(piece, span)) is None:
             raise _libsvm_fault(piece, span, content.count(b"\n", 0, offset) + 1)
         features, labels = found
         for some in _slices(len(labels), len(span)):
-            yield (), np.column_stack([features[some].toarray(), labels[some]])
+            yield places[some], np.column_stack([features[some].toarray(), labels[some]])
+        places = places[len(labels) :]
 
 
 def _sparse(piece: bytes, span: range) -> tuple[Any, Array] | None:

@@ -8,15 +8,16 @@ from ratecheck import Experiment
 from ratecheck.engines.choice import simulator
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import lower
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
+from ratecheck.model.metrics import metric_of
 
 ENGINES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
 random = np.random.default_rng(0)
 
 
 def on_engine(engine, formula, x, y=0.0):
-    system = System(Experiment(loss="x1 + x2", step=0, noise="none"))
-    program = lower(system, {"value": system.metric(formula)})
+    system = read_system(Experiment(loss="x1 + x2", step=0, noise="none"))
+    program = lower(system, {"value": metric_of(system, formula)})
     state = np.array(np.broadcast_arrays(x, y), dtype=float)
     job = Job(program, 0, np.arange(state.shape[1]), state, 1, 1, np.array([1]))
     return simulator(engine, program.kernel).advance([job])[0].records[0, 0]

@@ -12,7 +12,8 @@ from ratecheck.engines.cpu import launch as cpu
 from ratecheck.engines.cpu import llvm_source
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import lower
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
+from ratecheck.model.metrics import metric_of
 
 random = np.random.default_rng(0)
 ROWS, WIDE, TALL = (
@@ -110,8 +111,8 @@ def test_any_rule(texts):
         ],
     }
     let = {"M": TALL[:7], "c": TALL[0]}
-    system = System(Experiment(loss="x1*x7 + norm(x)^2", start=START, step=1, rule=rule, let=let))
-    program = lower(system, {"metric": system.metric("x2*s")})
+    system = read_system(Experiment(loss="x1*x7 + norm(x)^2", start=START, step=1, rule=rule, let=let))
+    program = lower(system, {"metric": metric_of(system, "x2*s")})
     job = Job.fresh(program, 1, np.arange(5), 4, np.array([2, 4]))
     found, expected = (
         simulator("cpu", program.kernel, once=once).advance([job])[0] for once in (False, True)
@@ -130,8 +131,8 @@ def test_the_code_does_not_grow_with_the_dimension_or_the_batch(programs):
 
 @pytest.mark.parametrize("d", [3, 7])
 def test_the_largest_coordinate_is_nan_if_any_is(d):
-    system = System(Experiment(loss="norm(x)^2", start=[1] * d, step=0, noise="none"))
-    program = lower(system, {"metric": system.metric("max(x)")})
+    system = read_system(Experiment(loss="norm(x)^2", start=[1] * d, step=0, noise="none"))
+    program = lower(system, {"metric": metric_of(system, "max(x)")})
     state = np.where(np.eye(d, d + 1), np.nan, np.arange(d)[:, None])
     job = Job(program, 0, np.arange(d + 1), state, 1, 1, np.array([1]))
     found = simulator("cpu", program.kernel).advance([job])[0].records[0, 0]

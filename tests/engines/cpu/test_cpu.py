@@ -19,7 +19,8 @@ from ratecheck.engines.cpu.llvm_source import kernel_source
 from ratecheck.engines.jobs import Job, Outcome
 from ratecheck.engines.lowering import Kernel, lower
 from ratecheck.expr import graph
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
+from ratecheck.model.metrics import metric_of
 
 
 def test_threads_and_stretches_do_not_change_a_bit(program, simulate, seed):
@@ -204,8 +205,8 @@ def test_processes_share_the_cache(tmp_path):
 @pytest.mark.parametrize("keys", [{"noise": "minibatch(1)"}, {"noise": "gaussian(1)"}])
 def test_no_stretch_is_long_where_a_step_or_a_checkpoint_passes_over_much_data(keys, seed):
     """Ctrl-C waits for a stretch. One of 10^9 operations takes about a tenth of a second."""
-    system = System(Experiment(loss="(dot(a, x) - b)^4", data=np.ones((50_000, 9)), step=0.01, **keys))
-    program, work = lower(system, {"metric": system.metric("loss")}), []
+    system = read_system(Experiment(loss="(dot(a, x) - b)^4", data=np.ones((50_000, 9)), step=0.01, **keys))
+    program, work = lower(system, {"metric": metric_of(system, "loss")}), []
 
     def count(stretches):
         (stretch,), kernel = stretches, program.kernel

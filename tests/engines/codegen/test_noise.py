@@ -14,7 +14,8 @@ from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Tally, lower
 from ratecheck.expr import graph
 from ratecheck.expr.ops import Op
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
+from ratecheck.model.metrics import metric_of
 
 LEVEL = 1e-5  # for each test below
 VECTORS = [
@@ -30,12 +31,14 @@ def words(text):
 
 def noise_program(law, d, watch):
     """After each step, x is that step's noise."""
-    system = System(Experiment(loss="0", start=[0] * d, noise=law, step=1, rule={"update": ["x = g"]}))
+    system = read_system(Experiment(loss="0", start=[0] * d, noise=law, step=1, rule={"update": ["x = g"]}))
     return lower(system, watch(system))
 
 
 def draw(law, seed, d=3, paths=20_000, steps=9):
-    program = noise_program(law, d, lambda system: {f"x{i}": system.metric(f"x{i + 1}") for i in range(d)})
+    program = noise_program(
+        law, d, lambda system: {f"x{i}": metric_of(system, f"x{i + 1}") for i in range(d)}
+    )
     job = Job.fresh(program, seed, np.arange(paths), steps + 1, np.arange(2, steps + 2))
     return simulator("cpu", program.kernel).advance([job])[0].records
 
@@ -132,7 +135,7 @@ def test_pareto_draws_are_within_a_few_ulp_of_their_formula(seed):
 
 def test_minibatches_take_every_row_equally_often(seed):
     data = np.column_stack([np.arange(7), np.zeros(7)])
-    system = System(Experiment(loss="a*x", data=data, step=1, rule={"update": ["x = g"]}))
+    system = read_system(Experiment(loss="a*x", data=data, step=1, rule={"update": ["x = g"]}))
     program = lower(system, {"row": system.x})
     job = Job.fresh(program, seed, np.arange(10_000), 11, np.arange(2, 12))
     counts = np.bincount(simulator("cpu", program.kernel).advance([job])[0].records.ravel().astype(int))

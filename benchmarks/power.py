@@ -7,7 +7,7 @@ import statistics
 from unittest import mock
 
 from ratecheck import Experiment
-from ratecheck.checking.check import Check, decide
+from ratecheck.checking.check import Check, run_checks
 from ratecheck.claims import rate
 from ratecheck.ensemble.settings import Settings
 
@@ -24,10 +24,10 @@ CASES = {
 def cost(order: str, keys: dict, engine: str) -> str:
     """The median over five seeds, in millions."""
     checks = [
-        Check(f"E[gap] = Theta({order})", Experiment(**keys), Settings(seed=seed, engine=engine))
+        Check(parse(f"E[gap] = Theta({order})"), Experiment(**keys), Settings(seed=seed, engine=engine))
         for seed in range(5)
     ]
-    undecided = sum(result.verdict != "supported" for _, result in decide(checks))
+    undecided = sum(result.verdict != "supported" for result in run_checks(checks))
     return (
         f"{statistics.median(check.trials[0].spent for check in checks) / 1e6:,.0f}"
         + f" ({undecided} undecided)" * bool(undecided)

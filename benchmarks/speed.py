@@ -20,14 +20,15 @@ from ratecheck import Experiment
 from ratecheck.engines.choice import simulator
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Tally, lower
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
+from ratecheck.model.metrics import metric_of
 
 PATHS = (500, 100_000)
 
 
 def ours(keys: dict, metric: str | None, paths: int, engine: str, threads: int | None = None) -> peers.Peer:
-    system = System(Experiment(**keys))
-    watched = system.metric(metric or "x1")
+    system = read_system(Experiment(**keys))
+    watched = metric_of(system, metric or "x1")
     program = lower(system, {"sum": Tally(0, lambda total: total + watched) if metric else watched})
     chosen = simulator(engine, program.kernel, threads)
 

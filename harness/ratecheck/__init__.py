@@ -7,10 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ratecheck.api import check, run, sweep
     from ratecheck.auditing.trace import drive as drive
     from ratecheck.auditing.verdict import audit as audit
     from ratecheck.checking.paths import Paths
-    from ratecheck.checking.request import check, run, sweep
     from ratecheck.checking.theorem import Case, Counterexample, ForAll, Theorem, Tight
     from ratecheck.errors import InputError, RunError
     from ratecheck.instances import assumptions, families
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "auditing.trace": ("drive",),
     "auditing.verdict": ("audit",),
-    "checking.request": ("check", "run", "sweep"),
+    "api": ("check", "run", "sweep"),
     "results.result": ("Curve", "Result", "Verdict"),
     "checking.paths": ("Paths",),
     "checking.theorem": ("Case", "Counterexample", "ForAll", "Theorem", "Tight"),
@@ -58,5 +58,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"ratecheck.instances.{name}")
     for module, names in _MODULES.items():
         if name in names:
+            importlib.import_module("ratecheck.report.notebook")
             return getattr(importlib.import_module(f"ratecheck.{module}"), name)
     raise AttributeError(f"module 'ratecheck' has no attribute '{name}'")

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import shlex
 from collections.abc import Callable
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -135,26 +136,55 @@ class Fixture:
     def __init__(self, suite: Suite, item: pytest.Item) -> None:
         self._suite, self._item, self._calls = suite, item, 0
 
-    def _judge(self, run: Callable[[Settings], Result], settings: dict[str, Any]) -> Result:
+    def _judge(self, run: Callable[[Settings], Result], **settings: Any) -> Result:
+        """A setting that is None comes from pytest's options."""
         __tracebackhide__ = True
         self._calls += 1
-        key = f"{_place(self._item)}::{_name(self._item)}" + f" #{self._calls}" * (self._calls > 1)
-        return self._suite.judge(self._item, key, lambda own: run(Settings.of(settings, own)))
+        key = f"{_place(self._item)}::{_name(self._item)}" + (f" #{self._calls}" if self._calls > 1 else "")
+        given = {name: value for name, value in settings.items() if value is not None}
+        return self._suite.judge(self._item, key, lambda own: run(dataclasses.replace(own, **given)))
 
-    def __call__(self, claim: str, experiment: Experiment, **settings: Any) -> Result:
+    def __call__(
+        self,
+        claim: str,
+        experiment: Experiment,
+        *,
+        seed: int | None = None,
+        engine: str | None = None,
+        threads: int | None = None,
+        executor: Executor | None = None,
+        alpha: float | None = None,
+        margin: float | None = None,
+        budget: float | None = None,
+        precise: bool | None = None,
+    ) -> Result:
         """As `ratecheck.check`."""
         __tracebackhide__ = True
-        return self._judge(lambda own: _asserting(claim, experiment, own).run(), settings)
+        where = {"engine": engine, "threads": threads, "executor": executor}
+        strictness = {"alpha": alpha, "margin": margin, "budget": budget, "precise": precise}
+        return self._judge(
+            lambda own: _asserting(claim, experiment, own).run(), seed=seed, **where, **strictness
+        )
 
     def audit(
-        self, factory: Callable[..., Any], rule: Any = None, step: Any = None, **settings: Any
+        self,
+        factory: Callable[..., Any],
+        rule: Any = None,
+        step: Any = None,
+        *,
+        steps: int | None = None,
+        seed: int | None = None,
+        alpha: float | None = None,
+        precise: bool | None = None,
     ) -> Result:
         """As `ratecheck.audit`."""
-        from ratecheck.auditing.verdict import audited
+        from ratecheck.auditing.verdict import LONG, audited
 
         __tracebackhide__ = True
-        length = {"steps": settings.pop("steps")} if "steps" in settings else {}
-        return self._judge(lambda own: audited(factory, own, rule, step, **length), settings)
+        length = LONG if steps is None else steps
+        return self._judge(
+            lambda own: audited(factory, own, rule, step, length), seed=seed, alpha=alpha, precise=precise
+        )
 
 
 def _name(item: pytest.Item) -> str:
@@ -173,7 +203,7 @@ def _place(item: pytest.Item) -> str:
 
 def _asserting(claim: Any, experiment: Experiment, settings: Settings) -> Request:
     request = Request(claim, experiment, settings)
-    if request.first.claim.kind == "measure":
+    if not request.gives_verdict:
         raise InputError("a test needs a claim; 'ratecheck check' without one suggests it")
     return request
 

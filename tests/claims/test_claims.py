@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ratecheck import Experiment, InputError, check, run
-from ratecheck.claims.parse import read_claim
+from ratecheck.claims.parse import parse
 from ratecheck.engines import choice
 
 
@@ -213,7 +213,7 @@ def test_overflowed_paths_are_counted_and_end_the_curve(seed):
     ],
 )
 def test_claims_as_people_type_them(typed, clean):
-    assert read_claim(typed) == read_claim(clean)
+    assert parse(typed) == parse(clean)
 
 
 @pytest.mark.parametrize(
@@ -242,7 +242,7 @@ def test_bad_claims(judge, claim, cause):
 )
 def test_any_text_is_a_claim_or_a_clear_error(text):
     try:
-        assert read_claim(text).kind
+        assert parse(text).kind
     except InputError as error:
         message = str(error)
     else:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ratecheck import Experiment, InputError, check, run
-from ratecheck.claims.parse import read_claim
+from ratecheck.claims.parse import parse
 from ratecheck.expr import spelling
 from ratecheck.stats.quantiles import pseudo_values, quantile_limits
 
@@ -219,10 +219,10 @@ WORDS = [
 @given(st.text() | st.lists(st.sampled_from(WORDS), max_size=9).map("".join))
 def test_a_claim_reads_back_as_it_is_printed(text):
     try:
-        claim = read_claim(text)
+        claim = parse(text)
     except InputError:
         return
-    assert read_claim(spelling.tidy(text)) == claim
+    assert parse(spelling.tidy(text)) == claim
 
 
 def test_quantile_limits_and_errors_have_their_stated_level(seed):

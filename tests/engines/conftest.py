@@ -7,7 +7,8 @@ from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Tally, lower
 from ratecheck.expr.graph import N, apply, where
 from ratecheck.expr.ops import Op
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
+from ratecheck.model.metrics import metric_of
 
 ROWS = np.random.default_rng(0).normal(size=(7, 4))
 BOWL = {"loss": "(x1 - 1)^2/2 + (x2 + 2)^2 + x3^2 + x1*x3/2", "minimizer": [8 / 7, -2, -2 / 7]}
@@ -73,8 +74,8 @@ KINDS = {
 
 
 def watch_everything(keys):
-    system = System(Experiment(**{"step": "0.1/sqrt(n)", **keys}))
-    metric = system.metric("grad_sq")
+    system = read_system(Experiment(**{"step": "0.1/sqrt(n)", **keys}))
+    metric = metric_of(system, "grad_sq")
     return lower(
         system,
         {

@@ -3,7 +3,9 @@
 import pytest
 
 from ratecheck import Experiment
-from ratecheck.checking.check import Check, finish
+from ratecheck.checking.check import Check
+from ratecheck.claims.parse import parse
+from ratecheck.ensemble.driver import drive
 from ratecheck.ensemble.looks import More, look, undecided
 from ratecheck.ensemble.settings import Settings
 
@@ -14,8 +16,9 @@ from ratecheck.ensemble.settings import Settings
 )
 def test_where_memory_ends_the_paths_the_budget_goes_to_steps(most_paths, fixed_length, reached):
     settings = Settings(engine="cpu", budget=2**26)
-    (trial,) = Check("E[gap] = O(1/n)", Experiment(loss="x^2/2", step="1/n"), settings).trials
+    (trial,) = Check(parse("E[gap] = O(1/n)"), Experiment(loss="x^2/2", step="1/n"), settings).trials
     run = trial.long_run()
     run.most_paths = lambda _: most_paths
-    finish(look(trial, run, (512, 4096), lambda: undecided("", More.PATHS), fixed_length=fixed_length), trial)
+    work = look(trial, run, (512, 4096), lambda: undecided("", More.PATHS), fixed_length=fixed_length)
+    drive([trial.charged(work)])
     assert (run.paths, run.steps) == reached

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ratecheck import Experiment, assumptions, families
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
 
 
 @pytest.mark.parametrize("family", families.SMOOTH)
@@ -88,7 +88,7 @@ def test_an_assumption_fails_by_name(assumption, breaks):
 
 
 def test_assumptions_about_the_domain():
-    box = System(Experiment(loss="abs(x1) + abs(x2)", domain="box(-3, 4)", noise="uniform(1)", step=1))
+    box = read_system(Experiment(loss="abs(x1) + abs(x2)", domain="box(-3, 4)", noise="uniform(1)", step=1))
     holding = [assumptions.radius(5.66), assumptions.diameter(9.9), assumptions.bounded_gradients(2.83)]
     failing = [assumptions.radius(5.6), assumptions.diameter(9.8), assumptions.bounded_gradients(2.8)]
     assert assumptions.failed([assumptions.bounded_domain, *holding, *failing], box) == [

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from ratecheck import Experiment, InputError, run
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
+from ratecheck.model.metrics import metric_of
 
 
 def system(**keys):
-    return System(Experiment(**{"loss": "x^2/2", "step": 0.1, **keys}))
+    return read_system(Experiment(**{"loss": "x^2/2", "step": 0.1, **keys}))
 
 
 def path(metric="x", steps=4, **keys):
@@ -47,20 +48,20 @@ def test_first_steps_worked_by_hand(keys, expected):
     ],
 )
 def test_minimisers_that_are_certain_are_found(keys, minimizer):
-    assert system(**keys).minimizer == pytest.approx(minimizer, abs=1e-14)
+    assert system(**keys).objective.minimizer == pytest.approx(minimizer, abs=1e-14)
 
 
 @pytest.mark.parametrize("loss", ["x^4 - 3*x^2 + x", "exp(-x)", "-x^2", "log(1 + exp(x))", "x"])
 def test_other_minimisers_are_asked_for(loss):
     with pytest.raises(InputError, match="give minimizer"):
-        system(loss=loss).metric("gap")
+        metric_of(system(loss=loss), "gap")
 
 
 def test_a_gap_needs_only_the_least_value_but_a_distance_needs_the_point():
     wells = system(loss="(x^2 - 1)^2", start=2)
-    assert wells.metric("gap")
+    assert metric_of(wells, "gap")
     with pytest.raises(InputError, match="several minimisers"):
-        wells.metric("dist_sq")
+        metric_of(wells, "dist_sq")
 
 
 def test_a_run_that_finds_a_lower_loss_refuses_the_minimiser():
@@ -121,20 +122,20 @@ def test_keys_that_are_misspelt_or_slipped_under_a_table():
 )
 def test_ridge_logistic_regression_as_a_formula_finds_its_minimiser(fit, ridge):
     """With one row (1, 1), the minimiser solves 0.1*x = 1/(1 + e^x)."""
-    (x,) = System(Experiment(loss=f"{fit} + {ridge}", data=[[1, 1]], step=1)).minimizer
+    (x,) = read_system(Experiment(loss=f"{fit} + {ridge}", data=[[1, 1]], step=1)).objective.minimizer
     assert 0.1 * x == pytest.approx(1 / (1 + np.exp(x)))
 
 
 def test_a_separable_quadratic_finds_its_minimiser_in_any_dimension():
-    system = System(Experiment(loss="sum((x - index)^2/index^2)/2 - 7", dimension=10_000, step=1))
-    assert system.minimizer == pytest.approx(np.arange(1, 10_001))
+    system = read_system(Experiment(loss="sum((x - index)^2/index^2)/2 - 7", dimension=10_000, step=1))
+    assert system.objective.minimizer == pytest.approx(np.arange(1, 10_001))
 
 
 def test_a_long_chain_of_names():
     let = {"c0": 1} | {f"c{i}": f"c{i - 1} + 1" for i in range(1, 2000)}
-    assert System(Experiment(loss="x^2", step="c1999", let=let)).schedule(1) == 2000
+    assert read_system(Experiment(loss="x^2", step="c1999", let=let)).schedule(1) == 2000
 
 
 def test_a_sum_over_a_vector_of_one_coordinate_is_read():
-    system = System(Experiment(loss="sum(w*x^2)", step="1/sum(w*n)", let={"w": "2*index"}))
+    system = read_system(Experiment(loss="sum(w*x^2)", step="1/sum(w*n)", let={"w": "2*index"}))
     assert system.schedule(4) == 1 / 8

@@ -9,16 +9,17 @@ from ratecheck.auditing.reference import Claimed
 from ratecheck.auditing.scenarios import LONG, Scenario
 from ratecheck.auditing.subject import Factory
 from ratecheck.auditing.trace import record
-from ratecheck.checking.check import finish
 from ratecheck.claims.measure import Suggest
-from ratecheck.claims.parse import read_claim
+from ratecheck.claims.parse import parse
 from ratecheck.claims.rate import Rate
+from ratecheck.ensemble.driver import drive
 from ratecheck.ensemble.precision import sharpened
+from ratecheck.ensemble.runs import T, Work
 from ratecheck.ensemble.settings import Settings
 from ratecheck.ensemble.trial import Trial
 from ratecheck.ensemble.windows import exponent
+from ratecheck.model.build import read_system
 from ratecheck.model.inputs.experiment import Experiment
-from ratecheck.model.system import System
 from ratecheck.results.levels import shifts
 from ratecheck.results.result import Result, Situation, Verdict
 from ratecheck.stats.limits import z_for
@@ -26,6 +27,10 @@ from ratecheck.stats.limits import z_for
 NAME = "the rate and the constant"
 PATHS, BUDGET = 512, 1 << 27
 ALONE = 24, 1024  # paths and steps, where each path needs an optimiser of its own
+
+
+def finish(work: Work[T], trial: Trial) -> T:
+    return drive([trial.charged(work)])[0]
 
 
 def measure(
@@ -43,14 +48,14 @@ def measure(
     if scheduled := bool(np.any(np.not_equal(rates, LR))):
         experiment = dataclasses.replace(experiment, step=lambda n: rates[min(n, len(rates)) - 1])
     settings = dataclasses.replace(settings, engine="cpu", budget=BUDGET)
-    system = System(experiment)
+    system = read_system(experiment)
     ideal = Trial(system, metric(system), settings, expectation=True)
     real = DrivenTrial(ideal.system, settings, factory, together)
     claim = None
     if claimed and together and not scheduled and steps >= LONG and system.steps_vanish:
         claim = finish(Suggest(ideal.name).judge(ideal), ideal).suggestion
     run, size = real.long_run(), (PATHS, min(steps, LONG)) if together else (ALONE[0], min(steps, ALONE[1]))
-    if claim and isinstance(parsed := read_claim(claim), Rate):
+    if claim and isinstance(parsed := parse(claim), Rate):
         result = finish(parsed.judge(real, run), real)
     if not run.paths:
         run = real.long_run(size[1])
@@ -73,6 +78,6 @@ def measure(
     apart = any(abs(s.change) - z_for(settings.alpha / 4) * s.error > s.tolerance for s in found)
     reason = f"{ideal.label} is {np.exp(found[0].change):.3g} times the rule's"
     reason += f", and {claim} is {result.verdict}" if claim else ""
-    reason += "; it couples the elements of a tensor, so each path had its own" * (not together)
+    reason += "; it couples the elements of a tensor, so each path had its own" if not together else ""
     fails = apart or result.verdict is Verdict.REFUTED
     return result, Situation(NAME, Verdict.REFUTED if fails else Verdict.SUPPORTED, reason)

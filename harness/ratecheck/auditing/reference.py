@@ -18,9 +18,10 @@ from ratecheck.expr import formula, graph
 from ratecheck.expr.graph import PATH, N, Node
 from ratecheck.expr.ops import Array, Op, having
 from ratecheck.expr.sequences import evaluate_at, sequence_of
+from ratecheck.model.build import read_system
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.inputs.keys import text_of
-from ratecheck.model.system import System
+from ratecheck.stats.limits import first_true
 
 COPIES, PATTERNS, SAFETY = 16, 31, 4
 FINEST = 1e-14  # a float64 implementation may order its sums in any way
@@ -56,7 +57,7 @@ class Claimed:
         sums = dict(zip(names.values(), (g_sq, g_sq.cumsum()), strict=True))
         for lr in np.unique(trace.lr).tolist():
             with formula.reading("step", self.step):
-                let = System(self.experiment(lr, loss="0", step=0)).let
+                let = read_system(self.experiment(lr, loss="0", step=0)).let
                 node = formula.read(text_of(self.step), {**let, **names, "n": N})
             found = np.where(trace.lr == lr, evaluate_at([node], sums, n)[0], found)
         return found
@@ -92,7 +93,7 @@ class Reference:
         experiment = claimed.experiment(
             trace.lr.max(initial=1), loss="0", start=trace.x[0], noise="none", step=0.125
         )
-        self.system = system = System(experiment)
+        self.system = system = read_system(experiment)
         self.roots = list(system.step_with(self.g)[1].values())
         self.variables = list(system.state.values())
         nodes = graph.order([*self.roots, system.query])
@@ -168,7 +169,7 @@ class Reference:
         expected, tolerance = self.expected(**how)
         excess = np.nan_to_num(abs(self.trace.x[1:] - expected), nan=np.inf, posinf=np.inf) / tolerance
         excess[~np.isfinite(tolerance) | ~usable[:, None] | (abs(expected) > 1e30)] = 0
-        for i in np.flatnonzero((excess > 1).any(1))[:1]:
+        if (i := first_true((excess > 1).any(1))) is not None:
             return int(i) + 1, int(np.argmax(excess[i])), float(expected[i, np.argmax(excess[i])])
         return None
 

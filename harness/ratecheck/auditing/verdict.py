@@ -15,7 +15,7 @@ from ratecheck.auditing.reference import SINGLE, Claimed, Reference
 from ratecheck.auditing.scenarios import LONG, PROBE, SCENARIOS, Scenario
 from ratecheck.auditing.subject import Factory, described, isolated, load_factory
 from ratecheck.auditing.trace import Trace, record
-from ratecheck.ensemble.settings import Settings
+from ratecheck.ensemble.settings import ALPHA, Settings
 from ratecheck.errors import InputError
 from ratecheck.expr import spelling
 from ratecheck.expr.ops import Op
@@ -23,7 +23,6 @@ from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.method.rules import Rule
 from ratecheck.results.result import Result, Situation, Verdict
 
-NO_EFFECT = ("engine", "budget")  # settings that an audit chooses itself
 MISCOUNTS = {
     "one step late": (1, -1),
     "one step early": (1, 1),
@@ -32,7 +31,14 @@ MISCOUNTS = {
 
 
 def audit(
-    factory: Factory | str, rule: Any = None, step: Any = None, *, steps: int = LONG, **settings: Any
+    factory: Factory | str,
+    rule: Any = None,
+    step: Any = None,
+    *,
+    steps: int = LONG,
+    seed: int = 0,
+    alpha: float = ALPHA,
+    precise: bool = False,
 ) -> Result:
     """Compare a torch optimiser with the rule that it claims to follow. A departure is `refuted`.
 
@@ -40,7 +46,7 @@ def audit(
     a `Rule` or its table; with none it is identified. The step is a formula in `lr` and `n`; with none it is
     the rate that each group holds. With fewer `steps` than the default, no run is longer.
     """
-    return audited(factory, Settings.of(settings, but=NO_EFFECT), rule, step, steps)
+    return audited(factory, Settings(seed, alpha=alpha, precise=precise), rule, step, steps)
 
 
 def audited(
@@ -100,7 +106,7 @@ class _Audit:
             return Situation(name, Verdict.REFUTED, reason, self._code(scenario, n, trace.place(coordinate)))
         if trace.raised:
             n = len(trace.g) + 1
-            hint = "; if its schedule ends there, give --steps" * (n > 60)
+            hint = "; if its schedule ends there, give --steps" if n > 60 else ""
             return Situation(
                 name, Verdict.REFUTED, f"step {n} raised {trace.raised}{hint}", self._code(scenario, n)
             )
@@ -110,7 +116,7 @@ class _Audit:
 
     def _code(self, scenario: Scenario, n: int, place: tuple[int, int] | None = None) -> str:
         call = f"drive({self.address}, {scenario.name!r}, steps={n}, seed={self.settings.seed}"
-        call += f", own_options={scenario.own_options}" * bool(scenario.own_options)
+        call += f", own_options={scenario.own_options}" if scenario.own_options else ""
         shown = f"[{place[0]}][{place[1]}]" if place else ""
         calls = [
             f"print({call}{more}){shown})"

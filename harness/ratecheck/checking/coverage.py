@@ -18,7 +18,7 @@ def coverage(system: System, theorems: Iterable[Theorem]) -> list[str]:
         if theorem.method:
             general = theorem.corrected or theorem.printed
             cause = first_failed([theorem.method, *theorem.assumes, *general.assumes], system)
-            name = theorem.id + " (corrected)" * bool(theorem.corrected and not cause)
+            name = theorem.id + (" (corrected)" if theorem.corrected and not cause else "")
             by_cause.setdefault(cause if cause != theorem.method.name else "", []).append(name)
     covered, _ = by_cause.pop(None), by_cause.pop("", None)
     return [

@@ -13,11 +13,11 @@ from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import lower
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
-from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.ops import Array
 from ratecheck.files import FileKind, save
+from ratecheck.model.build import read_system
 from ratecheck.model.inputs.experiment import Experiment, numbers
-from ratecheck.model.system import System
+from ratecheck.model.metrics import metric_of
 
 SAVED = FileKind("a file of saved paths", rb"PK.{0,64}state\.npy")
 
@@ -31,19 +31,24 @@ class Paths:
     (3, [[0.25], [1.0]])
     """
 
-    def __init__(self, experiment: Experiment, starts: Any, **settings: Any) -> None:
-        system, self._settings, starts = (
-            System(experiment),
-            Settings.of(settings),
-            numbers("starts", starts, 2),
-        )
+    def __init__(
+        self,
+        experiment: Experiment,
+        starts: Any,
+        *,
+        seed: int = 0,
+        engine: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        self._settings = Settings(seed, engine, threads)
+        system, starts = read_system(experiment), numbers("starts", starts, 2)
         if starts.ndim != 2 or starts.shape[1] != system.x.size or system.horizon:
             raise InputError(
                 f"paths need rows of {system.x.size} numbers as starts, and an experiment without T"
             )
-        self._program = program = lower(system, {"unused": system.metric("x1")})
+        self._program = program = lower(system, {"unused": metric_of(system, "x1")})
         self._engine = simulator(self._settings.engine, program.kernel, self._settings.threads)
-        self._state = np.concatenate(evaluate(system.starts, {system.x: starts}), axis=1).T
+        self._state = np.concatenate(list(system.first_at(starts).values()), axis=1).T
         self.n = 1
 
     @property

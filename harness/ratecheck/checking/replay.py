@@ -8,8 +8,9 @@ from typing import Any
 import tomli_w
 
 from ratecheck.checking.unused import pruned
+from ratecheck.claims.parse import parse
 from ratecheck.ensemble.settings import Settings
-from ratecheck.model.inputs.experiment import Experiment
+from ratecheck.model.inputs.experiment import PYTHON, Experiment
 
 LONGEST = 4000  # characters of a command
 DEFAULTS = {"iterate": "last"}
@@ -58,15 +59,15 @@ def command(
     }
     words = ["ratecheck", *words, *flags({**changed, "engine": engine, "seed": settings.seed})]
     line = shlex.join([*words, *["--precise"] * settings.precise])
-    return None if "<Python " in line or len(line) > LONGEST else line
+    return None if PYTHON in line or len(line) > LONGEST else line
 
 
 def claim_file(claim: str, keys: Mapping[str, Any], settings: Settings | None = None) -> str | None:
     """With each list on one line. None if the experiment has a part in Python."""
-    if "<Python " in str(keys):
+    if PYTHON in str(keys):
         return None
     strictness = {name: getattr(settings or Settings(), name) for name in ("margin", "budget")}
     strictness = {name: value for name, value in strictness.items() if value != getattr(Settings(), name)}
-    used = pruned(claim, Experiment.from_keys(keys)).keys()
+    used = pruned(parse(claim), Experiment.from_keys(keys)).keys()
     text = tomli_w.dumps({"claim": claim, **strictness, **without_defaults(used)}, indent=0)
     return text.replace("[\n", "[").replace(",\n]", "]").replace(",\n", ", ")

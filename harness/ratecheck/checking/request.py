@@ -1,18 +1,21 @@
-"""The one way in, for commands, Python and pytest: a claim and an experiment, read and ready to run."""
+"""What commands, Python and pytest ask for: a claim and an experiment, read and ready to run."""
 
 import dataclasses
-import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ratecheck.checking import replay
-from ratecheck.checking.check import Check, Progress, Size, decide_all
+from ratecheck.checking.check import Check, run_checks
 from ratecheck.checking.claim_files import ClaimFile
 from ratecheck.checking.unused import refuse_unused
+from ratecheck.claims.claim import AboutRuns, Claim
+from ratecheck.claims.measure import Measure, Suggest
 from ratecheck.claims.orders import refuse_orders_in_parameters
+from ratecheck.claims.parse import parse
+from ratecheck.claims.relation import Relation
+from ratecheck.ensemble.driver import Progress
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
-from ratecheck.expr import spelling
 from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.instances.space import Range, Space
 from ratecheck.model.inputs.experiment import Experiment
@@ -23,52 +26,58 @@ from ratecheck.results.result import Result
 class Request:
     def __init__(
         self,
-        claim: str | None,
+        claim: Claim | str | None,
         experiment: Experiment,
         settings: Settings,
-        size: Size | None = None,
+        size: tuple[int, int] | None = None,
         points: int | None = None,
     ) -> None:
-        """With a size it only measures; with points it sweeps. Most bad input is refused here."""
+        """With paths and steps as a size it only measures; with points it sweeps. Bad input is refused."""
         if not isinstance(experiment, Experiment):
             raise InputError('the second argument must be an Experiment(loss="...", step="...")')
-        self.claim, self.settings, self.points, self.space = claim, settings, points, Space(claim, experiment)
-        verb = "run" if size else "sweep" if points is not None else "check"
+        claim = claim if isinstance(claim, AboutRuns | Relation) else parse(claim)
+        self.claim = _measuring(claim, size) if size else claim
+        self.settings, self.points, self.space = settings, points, Space(claim.text, experiment)
+        self._verb = "run" if size else "sweep" if points is not None else "check"
+        said = ["--claim", claim.text] if claim.text.startswith("-") else [claim.text] if claim.text else []
+        self._words = [*said, *replay.flags(replay.without_defaults(experiment.keys()))]
         ranges = any(isinstance(axis, Range) for axis in self.space.axes.values())
-        self.extra = replay.flags(
-            {"paths": size and size[0], "steps": size and size[1], "points": points if ranges else None}
-        )
-        text = spelling.tidy(str(claim))
-        said = [] if claim is None else ["--claim", text] if text.startswith("-") else [text]
-        self.words: Sequence[str] = [verb, *said, *replay.flags(replay.without_defaults(experiment.keys()))]
+        self._sizes = {
+            "paths": size and size[0],
+            "steps": size and size[1],
+            "points": points if ranges else None,
+        }
         self._replay_defaults = Settings()
-        if self.space:
-            self._begin_with_an_instance(size)
-        else:
-            self.first = Check(claim, experiment, settings, size)
-        refuse_unused(claim, experiment, measuring=size is not None)
+        self.first = self._an_instance() if self.space else Check(self.claim, experiment, settings)
+        refuse_unused(self.claim, experiment)
         if self.first.trials:
-            refuse_orders_in_parameters(self.first.claim, self.first.trials[0].system, experiment.vary)
+            refuse_orders_in_parameters(self.claim, self.first.trials[0].system, experiment.vary)
 
-    def _begin_with_an_instance(self, size: Size | None) -> None:
-        from ratecheck.checking import search
+    @property
+    def gives_verdict(self) -> bool:
+        return not isinstance(self.claim, Measure | Suggest)
+
+    def _an_instance(self) -> Check:
+        """The first of a search. With no claim to search for, it is the only one."""
+        from ratecheck.checking.search import check_of
         from ratecheck.instances import drawing
 
-        claim, settings = self.claim, self.settings
         values: Any = self.space.grid(2)[0]
         if self.space.family:
-            values["loss"] = drawing.examples([drawing.instances(self.space)], settings.seed, 1)[0]["loss"]
-        self.first = search.check_of(claim, self.space, values, settings)
-        if (size or self.first.claim.kind == "measure") and self.points is None:
+            values["loss"] = drawing.examples([drawing.instances(self.space)], self.settings.seed, 1)[0][
+                "loss"
+            ]
+        first = check_of(self.claim, self.space, values, self.settings)
+        if not self.gives_verdict and self.points is None:
             if self.space.axes:
                 raise InputError("[vary] needs a claim to check; give each name a value with --let, or sweep")
-            self.first = Check(claim, self.space.instance(values), settings, size)
             self.space = Space(None, Experiment())
+        return first
 
     def replay_from(self, file: ClaimFile, flags: Mapping[str, Any]) -> None:
         """Let the replay name this file, with these keys as flags over it."""
         path = f"./{file.path}" if str(file.path).startswith("-") else str(file.path)
-        self.words = [self.words[0], path, *replay.flags(flags)]
+        self._words = [path, *replay.flags(flags)]
         self._replay_defaults = file.over(Settings())
 
     @property
@@ -84,13 +93,24 @@ class Request:
         elif self.space:
             from ratecheck.checking.search import Search
 
-            result = Search(str(self.claim), self.space, self.settings, progress).run()
+            result = Search(self.claim, self.space, self.settings, progress).run()
         else:
-            result = decide_all([self.first], progress)[0]
+            result = run_checks([self.first], progress)[0]
         # "auto" is more than a choice of engine: only it uses a control variate.
-        engine = result.engine if self.words[0] == "run" else self.settings.engine
-        line = replay.command([*self.words, *self.extra], self.settings, engine, self._replay_defaults)
+        engine = result.engine if isinstance(self.claim, Measure) else self.settings.engine
+        line = replay.command(
+            [self._verb, *self._words, *replay.flags(self._sizes)],
+            self.settings,
+            engine,
+            self._replay_defaults,
+        )
         return dataclasses.replace(result, replay=line, theory=_sums(self.system))
+
+
+def _measuring(claim: Claim, size: tuple[int, int]) -> Measure:
+    if not isinstance(claim, AboutRuns):
+        raise InputError("a relation has no metric to measure; use check")
+    return Measure(claim.watched, *size, claim, text=claim.text, quantile=claim.quantile)
 
 
 def _sums(system: System | None) -> list[str]:
@@ -105,32 +125,3 @@ def _sums(system: System | None) -> list[str]:
         higher = "< ∞ for every η ≥ 0" if form.summable(2) else f"< ∞ for η > {least:g}"
     how = "" if form.symbolic else " (read off far values, as algebra cannot tell)"
     return [f"Σε {ends[1]}, Σε² {ends[2]}, Σε^(2+η) {higher}{how}"]
-
-
-def check(claim: str | None, experiment: Experiment, **settings: Any) -> Result:
-    """Judge a claim about an experiment: supported, refuted or inconclusive.
-
-    With [vary] or a family it searches for a counterexample. With no claim, or only a metric, it measures the
-    rate and suggests one. The settings are `seed`, `engine`, `threads`, `executor`, `alpha`, `margin`,
-    `budget` and `precise`. Bad input raises `InputError`.
-
-    >>> check("E[gap] = O(1/n)", Experiment(loss="x^2/2", step="0.3/n")).verdict
-    <Verdict.REFUTED: 'refuted'>
-    """
-    return Request(claim, experiment, Settings.of(settings)).run()
-
-
-def run(
-    metric: str, experiment: Experiment, *, paths: int = 4096, steps: int = 4096, **settings: Any
-) -> Result:
-    """Measure the mean of a metric, or of a claim's metric, up to n = steps. There is no verdict."""
-    if not all(isinstance(n, numbers.Real) and float(n).is_integer() for n in (paths, steps)):
-        raise InputError("paths and steps must be whole numbers")
-    return Request(
-        metric, experiment, Settings.of(settings, but=["budget"]), size=(int(paths), int(steps))
-    ).run()
-
-
-def sweep(claim: str | None, experiment: Experiment, *, points: int = 20, **settings: Any) -> Result:
-    """Check the claim on a grid over the one or two names in `vary`. The result's `cells` are the map."""
-    return Request(claim, experiment, Settings.of(settings, but=["precise"]), points=points).run()

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from ratecheck.checking import replay
-from ratecheck.checking.check import Check, Progress, decide_all
+from ratecheck.checking.check import Check, run_checks
+from ratecheck.claims.claim import Claim
+from ratecheck.ensemble.driver import Progress
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.instances import drawing
@@ -31,7 +33,7 @@ def named(values: Values) -> str:
     )
 
 
-def check_of(claim: str | None, space: Space, values: Values, settings: Settings) -> Check:
+def check_of(claim: Claim, space: Space, values: Values, settings: Settings) -> Check:
     try:
         return Check(claim, space.instance(values), settings)
     except InputError as error:
@@ -39,14 +41,14 @@ def check_of(claim: str | None, space: Space, values: Values, settings: Settings
 
 
 class Search:
-    def __init__(self, claim: str, space: Space, settings: Settings, progress: Progress) -> None:
+    def __init__(self, claim: Claim, space: Space, settings: Settings, progress: Progress) -> None:
         self.claim, self.space, self.settings, self.progress = claim, space, settings, progress
         self._ranges = {name: axis for name, axis in space.axes.items() if isinstance(axis, Range)}
         self.seen: dict[str, tuple[Values, Result]] = {}
         self.simplest: str | None = None  # the failing instance that shrinking found last
 
     def _look(self, values: Values, settings: Settings) -> Result:
-        result = decide_all([check_of(self.claim, self.space, values, settings)], self.progress)[0]
+        result = run_checks([check_of(self.claim, self.space, values, settings)], self.progress)[0]
         self.seen[named(values)] = values, result
         return result
 

@@ -2,8 +2,10 @@
 
 import dataclasses
 
-from ratecheck.checking.check import Progress, decide_all
+from ratecheck.checking.check import run_checks
 from ratecheck.checking.search import check_of, named
+from ratecheck.claims.claim import Claim
+from ratecheck.ensemble.driver import Progress
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.instances.space import Space
@@ -12,7 +14,7 @@ from ratecheck.results.result import Cell, Result, Verdict
 MOST_CELLS, AT_ONCE = 10_000, 32
 
 
-def sweep(claim: str | None, space: Space, points: int, settings: Settings, progress: Progress) -> Result:
+def sweep(claim: Claim, space: Space, points: int, settings: Settings, progress: Progress) -> Result:
     """The cells share one error budget, so none is marked as failing by chance."""
     if space.family or len(space.axes) not in (1, 2):
         raise InputError('a sweep needs one loss, and one or two names in [vary], such as p = "0.5..1"')
@@ -22,7 +24,7 @@ def sweep(claim: str | None, space: Space, points: int, settings: Settings, prog
     worst: tuple[tuple[bool, float], str, Result] | None = None
     for first in range(0, len(grid), AT_ONCE):
         part = grid[first : first + AT_ONCE]
-        results = decide_all([check_of(claim, space, values, own) for values in part], progress)
+        results = run_checks([check_of(claim, space, values, own) for values in part], progress)
         for values, result in zip(part, results, strict=True):
             seen = (
                 result.exponent.estimate if result.exponent and abs(result.exponent.estimate) < 10 else None

@@ -10,7 +10,9 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from ratecheck.checking import replay
-from ratecheck.checking.check import Check, Progress, decide_all
+from ratecheck.checking.check import Check, run_checks
+from ratecheck.claims.parse import parse
+from ratecheck.ensemble.driver import Progress
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.instances.assumptions import Assumption, failed
@@ -96,17 +98,18 @@ class Theorem:
         own = dataclasses.replace(own, simulate=True, precise=settings.precise and not drawn)
         assumes = [*filter(None, [self.method if drawn else None]), *self.assumes, *form.assumes]
         for i, case in enumerate(cases):
-            checks.append(Check(case.claim, case.experiment, dataclasses.replace(own, seed=seed + i)))
-            for trial in checks[-1].trials[:1]:
-                if unmet := failed([*assumes, *case.assumes], trial.system):
-                    raise InputError(f"an instance of {self.id} ({name}) does not meet: {'; '.join(unmet)}")
-        results = decide_all(checks, progress)
+            checks.append(Check(parse(case.claim), case.experiment, dataclasses.replace(own, seed=seed + i)))
+            trials = checks[-1].trials
+            if trials and (unmet := failed([*assumes, *case.assumes], trials[0].system)):
+                raise InputError(f"an instance of {self.id} ({name}) does not meet: {'; '.join(unmet)}")
+        results = run_checks(checks, progress)
         worst = max(results, key=lambda result: _badness(result, form.expected))
         agreed = sum(result.verdict is form.expected for result in results)
         count = f"{agreed} of {len(results)} instances are {form.expected}; in the worst, "
         # Another seed, or another version of Hypothesis, draws other instances, which must not be compared.
         names = [
-            f"instance {i}" + f" ({case.experiment.checksum})" * drawn for i, case in enumerate(cases, 1)
+            f"instance {i}" + (f" ({case.experiment.checksum})" if drawn else "")
+            for i, case in enumerate(cases, 1)
         ]
         return dataclasses.replace(
             worst,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ratecheck.claims.claim import AboutRuns
 from ratecheck.claims.rate import VACUOUS
 from ratecheck.claims.running import has_mean, reconciled, terms_of
 from ratecheck.diagnostics.large_jumps import Kicks, kicks
@@ -36,9 +37,8 @@ def by_octave(run: Run, name: str, combine: np.ufunc) -> Array:
 
 
 @dataclass(frozen=True)
-class AlmostSure:
-    metric: str
-    kind, expectation, quantile = "almost_sure", False, None
+class AlmostSure(AboutRuns):
+    kind, pathwise = "almost_sure", True
 
     def judge(self, trial: Trial) -> Work[Result]:
         size = abs(trial.metric)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ratecheck.claims.claim import AboutRuns
 from ratecheck.claims.rate import VACUOUS, Rate
 from ratecheck.diagnostics.doubts import FEW_PATHS, few_carry
 from ratecheck.diagnostics.infinite_mean import infinite_mean
@@ -16,19 +17,21 @@ from ratecheck.ensemble.windows import exponent
 from ratecheck.errors import InputError
 from ratecheck.expr.formula import reading
 from ratecheck.expr.ops import Array
+from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.results.result import Result, Verdict, count
-from ratecheck.stats.limits import safe_lower_limit, z_for
+from ratecheck.stats.limits import first_true, safe_lower_limit, z_for
 from ratecheck.stats.quantiles import quantile_limits
 
 ALLOWANCE = 1.05  # sampling can never show that an exact bound holds, only that it is not 5% off
 
 
 @dataclass(frozen=True)
-class Bound:
-    metric: str
+class Bound(AboutRuns):
     bound: str
-    quantile: float | None = None
-    kind, expectation = "bound", True
+    kind = "bound"
+
+    def has_range(self, experiment: Experiment) -> bool:
+        return True
 
     def judge(self, trial: Trial) -> Work[Result]:
         """Compare n by n. A bound with no last n also claims a rate, which is judged as any other."""
@@ -44,11 +47,11 @@ class Bound:
             return (yield from points.judge(last, 1))
         short = trial.horizon if trial.linear else max(SHORTEST, 1 << (2 * first).bit_length())
         early = yield from points.judge(short, 1 / 4)
-        if early.verdict is Verdict.REFUTED or early.overflowed or early.reason == VACUOUS.reason:
+        if early.verdict is Verdict.REFUTED or early.overflowed or points.finding is VACUOUS:
             return early
         reused = trial.linear or trial.system.growing
         long = points.run if reused else trial.run({}, points.run.checkpoints, trial.span)
-        rate = yield from Rate(self.metric, "O", self.bound, self.quantile).judge(
+        rate = yield from Rate(self.metric, "O", self.bound, quantile=self.quantile).judge(
             trial, None if trial.landmarks.restarting else long, 3 / 4
         )
         if long.span == points.run.span and long.paths >= points.run.paths and long.steps >= points.run.steps:
@@ -56,7 +59,7 @@ class Bound:
         found = yield from points.judge(max(rate.steps, early.steps), 1)
         if Verdict.REFUTED is found.verdict or rate.verdict in (Verdict.SUPPORTED, found.verdict):
             return found
-        reason = f"the bound is not seen to fail up to n = {count(found.steps)}, but {rate.reason}"
+        reason = f"the bound is not seen to fail up to {trial.at(found.steps)}, but {rate.reason}"
         return dataclasses.replace(found, verdict=rate.verdict, reason=reason)
 
 
@@ -70,6 +73,8 @@ def _checkpoints(trial: Trial, stop: int) -> Array:
 
 
 class _Pointwise:
+    finding: Finding  # of the last look
+
     def __init__(self, claim: Bound, trial: Trial, first: int, last: int | None) -> None:
         self.trial, self.first = trial, first
         with reading("bound", claim.bound):
@@ -84,7 +89,9 @@ class _Pointwise:
             self.run = trial.run({}, self.run.checkpoints)  # too many paths to take further
         run = self.run
         size = max(run.paths, trial.first_paths), steps
-        finding = yield from look(trial, run, size, lambda: self._find(share), share, fixed_length=True)
+        self.finding = finding = yield from look(
+            trial, run, size, lambda: self._find(share), share, fixed_length=True
+        )
         predicted = np.where(trial.system.span.includes(run.n), self.bound(run.n), np.nan)
         seen = exponent(run, trial.settings)
         return run.result(
@@ -95,11 +102,12 @@ class _Pointwise:
         return self.run.cost(self.run.paths, steps) - self.run.cost(self.run.paths, self.run.steps)
 
     def _find(self, share: float) -> Finding:
+        trial = self.trial
         run, settings, name = self.run, self.trial.settings, self.trial.label
         bound, (mean, error), floor = self.bound(run.n), run.mean_and_error(), run.floor()
         judged = self.trial.system.span.includes(run.n)
-        for n in run.n[judged & np.isnan(bound)][:1]:
-            raise InputError(f"the bound is undefined at n = {n}; say where it starts with 'from'")
+        if (i := first_true(judged & np.isnan(bound))) is not None:
+            raise InputError(f"the bound is undefined at n = {run.n[i]}; say where it starts with 'from'")
         if np.all(abs(mean) <= floor) and np.all(bound[judged] >= 0):
             return VACUOUS
         ratio = np.where(judged & (mean > floor) & (bound > 0) & np.isfinite(mean), mean / bound, 0)
@@ -115,10 +123,10 @@ class _Pointwise:
         worst = np.argmax(ratio)
         closeness, peak = (
             float(min(ratio[worst], 1e300)),
-            f"{ratio[worst]:.3g} of the bound, at n = {count(run.n[worst])}",
+            f"{ratio[worst]:.3g} of the bound, at {trial.at(run.n[worst])}",
         )
-        for i in np.flatnonzero(judged & (low > bound))[:1]:
-            reason = f"at n = {count(run.n[i])}, {name} is {mean[i]:.6g}, above the bound {bound[i]:.6g}"
+        if (i := first_true(judged & (low > bound))) is not None:
+            reason = f"at {trial.at(run.n[i])}, {name} is {mean[i]:.6g}, above the bound {bound[i]:.6g}"
             return Finding(Verdict.REFUTED, reason, closeness=closeness)
         if run.overflowed and not (run.quantile and np.isfinite(high).all()):
             return overflow(self.trial, run, Verdict.INCONCLUSIVE)

@@ -15,7 +15,7 @@ from ratecheck.ensemble.windows import Windows
 from ratecheck.errors import InputError
 from ratecheck.expr.graph import PATH
 from ratecheck.expr.sequences import Sequence
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
 
 WORTH_IT = 1 << 24  # path-steps: a smaller run is over before the twin is set up
 EXACT_ERROR = 2e-3  # of a window's log level, from the exact engine's blocks and checkpoints
@@ -43,7 +43,7 @@ class Controlled(Simulation):
         let = {**system.experiment.let, "hessian_": minimum.hessian, "minimum_": minimum.point}
         loss = "dot(x - minimum_, hessian_ @ (x - minimum_))/2"
         try:
-            linearised = System(
+            linearised = read_system(
                 dataclasses.replace(system.experiment, loss=loss, let=let, minimizer=None, data=None)
             )
             twin = Trial(linearised, trial.name, settings, expectation=True)

@@ -1,29 +1,38 @@
 """Equivalence: m == versus, that two experiments give the same value on every path under the same noise."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ratecheck.claims.claim import AboutRuns
 from ratecheck.engines.jobs import Job
 from ratecheck.ensemble.runs import Work, grid
 from ratecheck.ensemble.trial import SHORTEST, Trial
 from ratecheck.errors import InputError
 from ratecheck.expr.ops import Array
 from ratecheck.expr.sequences import evaluate_at
+from ratecheck.model.inputs.experiment import Experiment
+from ratecheck.model.metrics import metric_of
 from ratecheck.results.result import Curve, Result, Verdict, count
+from ratecheck.stats.limits import first_true
 
 PATHS = 64
 NUDGE, ROUNDING = 1e-15, 1e-10  # relative: what each twin is moved by, and what counts as equal
 
 
 @dataclass(frozen=True)
-class Equivalence:
-    values: str  # a formula of the state, which may be a vector
-    kind, expectation, quantile = "same", False, None
+class Equivalence(AboutRuns):
+    """Its metric may be a vector."""
+
+    kind, pathwise, compares = "same", True, True
+
+    def has_range(self, experiment: Experiment) -> bool:
+        return True
 
     @property
-    def metric(self) -> str:
-        return f"norm({self.values})"
+    def watched(self) -> str:
+        return f"norm({self.metric})"
 
     def judge(self, trial: Trial, rival: Trial) -> Work[Result]:
         """Each path has a twin that is nudged as rounding would, which shows how far rounding can take it."""
@@ -34,10 +43,10 @@ class Equivalence:
                 f"paths are compared in one run, up to n = {count(trial.horizon)}; lower to, and fix T"
             )
         if (
-            rival.system.metric(self.values, vector=True).size
-            != trial.system.metric(self.values, vector=True).size
+            metric_of(rival.system, self.metric, vector=True).size
+            != metric_of(trial.system, self.metric, vector=True).size
         ):
-            raise InputError(f"{self.values} has another length under versus")
+            raise InputError(f"{self.metric} has another length under versus")
         own, twin = yield from self._trace(trial, n)
         other, others_twin = yield from self._trace(rival, n)
         size = np.maximum.accumulate(abs(own).max(2)) + 1e-300
@@ -46,7 +55,7 @@ class Equivalence:
         largest, allowed, judged = apart.max(1), ROUNDING + 1e4 * drift, span.includes(n)
         verdict, reason = (
             Verdict.SUPPORTED,
-            f"{self.values} differs by {largest.max():.1e} of its size at most",
+            f"{self.metric} differs by {largest.max():.1e} of its size at most",
         )
         if not np.all(largest[judged] <= 100 * ROUNDING):
             verdict, reason = (
@@ -54,9 +63,12 @@ class Equivalence:
                 "the runs part, but rounding alone could do that; lower to",
             )
         elif np.all(own == own[0]) and np.all(other == own[0]):
-            verdict, reason = Verdict.INCONCLUSIVE, f"the check is vacuous: {self.values} never moves"
-        for i in np.flatnonzero(judged & (largest > allowed))[:1]:
-            place = (i, *np.unravel_index(np.argmax(abs(own - other)[i] / size[i, :, None]), own.shape[1:]))
+            verdict, reason = Verdict.INCONCLUSIVE, f"the check is vacuous: {self.metric} never moves"
+        if (i := first_true(judged & (largest > allowed))) is not None:
+            place: tuple[Any, ...] = (
+                i,
+                *np.unravel_index(np.argmax(abs(own - other)[i] / size[i, :, None]), own.shape[1:]),
+            )
             reason = f"at n = {count(n[i])}, a path has {own[place]:.10g} against {other[place]:.10g}"
             verdict = Verdict.REFUTED
         return Result(
@@ -64,7 +76,7 @@ class Equivalence:
             reason=reason,
             closeness=float(min(np.nanmax(largest / allowed, initial=0), 1e300)),
             n_range=(span.first, int(n[-1])),
-            label=f"largest relative difference in {self.values}",
+            label=f"largest relative difference in {self.metric}",
             curve=Curve.of(n, largest, largest, largest, allowed),
             engine=trial.engine.name,
             paths=own.shape[1],
@@ -74,7 +86,7 @@ class Equivalence:
     def _trace(self, trial: Trial, n: Array) -> Work[list[Array]]:
         """The values (checkpoint, path, coordinate) of the paths, and those of their twins."""
         program, system = trial.program({}), trial.system
-        root, ids = system.metric(self.values, vector=True), np.arange(PATHS if trial.noisy else 1)
+        root, ids = metric_of(system, self.metric, vector=True), np.arange(PATHS if trial.noisy else 1)
         state, seen = np.repeat(program.first[:, None], 2 * len(ids), axis=1), []
         random, nudged = np.random.default_rng(0), ("x", *system.rule.state)
         for start, stop in zip([1, *n[:-1].tolist()], n.tolist(), strict=True):

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ratecheck.claims.claim import AboutRuns
 from ratecheck.claims.rate import read_rate
 from ratecheck.diagnostics.settling import Settling, settle
 from ratecheck.engines.lowering import Tally
-from ratecheck.ensemble.looks import Finding, More, undecided
+from ratecheck.ensemble.looks import Finding, More, undecided, until_decided
 from ratecheck.ensemble.runs import Work
 from ratecheck.ensemble.settings import LOOKS
 from ratecheck.ensemble.survivors import Survivors, count_survivors
@@ -26,14 +27,17 @@ MOST_PATHS = 1 << 24
 
 
 @dataclass(frozen=True)
-class Hitting:
-    metric: str
+class Hitting(AboutRuns):
     level: str
     rate: str
-    kind, expectation, quantile = "hitting", False, None
+    kind, pathwise = "hitting", True
 
     def judge(self, trial: Trial) -> Work[Result]:
         return (yield from _Judge(self, trial).judge())
+
+    def for_baseline(self, result: Result, trial: Trial) -> Work[Result]:
+        yield from ()
+        return result
 
 
 class _Judge:
@@ -51,20 +55,18 @@ class _Judge:
         self.slope: Estimate | None = None
 
     def judge(self) -> Work[Result]:
-        trial, program = self.trial, self.trial.program(self.watch)
-        paths = trial.first_paths
-        for look in range(LOOKS):
-            self.found = found = yield from count_survivors(trial, program, paths)
-            self.log_rate, self.span, self.slope = self.rate.log(found.n), (0, len(found.n) - 1), None
-            self.clock = -self.log_rate if self.form.geometric else np.log(found.n)
-            paths = min(
-                int(min(8, (trial.budget - trial.spent) / (3 * found.least_cost)) * paths), MOST_PATHS
-            )
-            final = not trial.noisy or paths < 2 * found.paths or look == LOOKS - 1
-            finding = yield from self._find(deep=final or found.paths >= DEPTH[trial.system.noise.heavy])
-            if final or not finding.more:
-                break
-        return self._result(finding)
+        self._program, self._paths, self._looks = self.trial.program(self.watch), self.trial.first_paths, 0
+        return self._result((yield from until_decided(self._look, lambda _: not self._final)))
+
+    def _look(self) -> Work[Finding]:
+        trial, self._looks = self.trial, self._looks + 1
+        self.found = found = yield from count_survivors(trial, self._program, self._paths)
+        self.log_rate, self.span, self.slope = self.rate.log(found.n), (0, len(found.n) - 1), None
+        self.clock = -self.log_rate if self.form.geometric else np.log(found.n)
+        growth = min(8, (trial.budget - trial.spent) / (3 * found.least_cost))
+        self._paths = min(int(growth * found.paths), MOST_PATHS)
+        self._final = not trial.noisy or self._paths < 2 * found.paths or self._looks == LOOKS
+        return (yield from self._find(deep=self._final or found.paths >= DEPTH[trial.system.noise.heavy]))
 
     def _find(self, deep: bool) -> Work[Finding]:
         n, alive = self.found.n, self.found.alive
@@ -138,7 +140,7 @@ class _Judge:
         predicted = share[start] * np.exp(self.log_rate - self.log_rate[start])
         return Result(
             verdict=finding.verdict,
-            reason=finding.reason + "; raise --budget" * bool(finding.more),
+            reason=finding.reason,
             exponent=Exponent(slope.value, slope.low(z), slope.high(z)) if slope else None,
             predicted_exponent=None if self.form.geometric else self.form.power,
             n_range=(int(found.n[start]), int(found.n[end])),

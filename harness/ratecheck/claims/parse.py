@@ -1,11 +1,14 @@
 """Reading a claim."""
 
+import dataclasses
 import re
 
 from ratecheck.claims.almost_sure import AlmostSure
 from ratecheck.claims.bound import Bound
+from ratecheck.claims.claim import AboutRuns, Claim
 from ratecheck.claims.equivalence import Equivalence
 from ratecheck.claims.hitting import Hitting
+from ratecheck.claims.measure import Suggest
 from ratecheck.claims.rate import Rate
 from ratecheck.claims.recurrence import Recurrence
 from ratecheck.claims.relation import Relation
@@ -13,7 +16,6 @@ from ratecheck.claims.versus import Versus
 from ratecheck.errors import InputError
 from ratecheck.expr import formula, spelling
 
-Claim = Rate | Bound | AlmostSure | Recurrence | Hitting | Versus | Equivalence | Relation
 FORMS = (
     '"E[gap] = O(1/n)" (or Omega, Theta), "E[gap] <= 2/n", "Q[gap, 0.99] <= 9/n", "E[gap] < versus", '
     '"grad_norm -> 0 a.s.", "grad_sq <= 0.1 i.o." or "P(tau(grad_sq < 1) >= n) = O(1/n)"'
@@ -31,7 +33,16 @@ UNREAD = {
 }
 
 
-def read_claim(text: object) -> Claim:
+def parse(text: object) -> Claim:
+    """A claim; or, for a metric alone or None, a request to suggest one."""
+    if text is None:
+        return Suggest("")
+    measured = _read_measured(text)
+    claim = Suggest(measured[0], quantile=measured[1]) if measured else _read_claim(text)
+    return dataclasses.replace(claim, text=spelling.tidy(str(text)))
+
+
+def _read_claim(text: object) -> AboutRuns | Relation:
     if not isinstance(text, str):
         raise InputError(f"the claim must be in quotes; write one such as {FORMS}")
     with formula.reading("claim", text):
@@ -43,17 +54,17 @@ def read_claim(text: object) -> Claim:
                 raise InputError(advice)
         if found := re.fullmatch(rf"{_STATISTIC} ?{_ORDER}", text):
             metric, quantile = _statistic(found[1])
-            return Rate(metric, ORDERS[found[2]], _inside(found[3]), quantile)
+            return Rate(metric, ORDERS[found[2]], _inside(found[3]), quantile=quantile)
         if found := re.fullmatch(rf"{_STATISTIC} ?([<>]) ?versus", text):
             metric, quantile = _statistic(found[1])
-            return Versus(metric, found[2] == "<", quantile)
+            return Versus(metric, found[2] == "<", quantile=quantile)
         if re.fullmatch(rf"{_STATISTIC}.*\bversus\b.*", text):
             raise InputError(
                 'a comparison is "E[m] < versus" or "E[m] > versus"; for equal paths, "x == versus"'
             )
         if found := re.fullmatch(rf"{_STATISTIC} ?<= ?(.+)", text):
             metric, quantile = _statistic(found[1])
-            return Bound(metric, found[2], quantile)
+            return Bound(metric, found[2], quantile=quantile)
         if found := re.fullmatch(r"([^=<>]+?) ?=? ?= ?versus", text):
             return Equivalence(found[1])
         if found := re.fullmatch(r"(.+?) ?-> ?0,? ?(a\.? ?s\.?|almost surely)", text):
@@ -78,14 +89,14 @@ def read_claim(text: object) -> Claim:
         raise InputError(f"write it like {FORMS}")
 
 
-def read_measured(text: object) -> tuple[str, float | None] | None:
+def _read_measured(text: object) -> tuple[str, float | None] | None:
     """The metric and its quantile, if the text is only those, as "gap" and "Q[gap, 0.9]" are."""
     if not isinstance(text, str) or len(text) > 2000:
         return None
     text = outside = spelling.tidy(text)
     for _ in range(formula.MAX_NESTING):
         outside = re.sub(r"[\[(][^\[\]()]*[\])]", "", outside)
-    if re.search(r"[=<>]", outside):
+    if not text or re.search(r"[=<>]", outside):
         return None
     with formula.reading("claim", text):
         return _statistic(text) if re.fullmatch(_STATISTIC, text) else (text, None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ratecheck.claims.claim import AboutRuns
 from ratecheck.claims.control_variate import Controlled
 from ratecheck.claims.running import has_mean, is_plain, reconciled, terms_of
 from ratecheck.diagnostics.collapse import Collapse, fine_run
@@ -21,7 +22,7 @@ from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.formula import reading
 from ratecheck.expr.sequences import Sequence
 from ratecheck.model.inputs.span import Span
-from ratecheck.results.result import Result, Verdict, count
+from ratecheck.results.result import Result, Verdict
 from ratecheck.stats.limits import z_for
 from ratecheck.stats.tails import with_fitted_tails
 from ratecheck.stats.trend import Trend
@@ -35,12 +36,10 @@ SLOWER, FASTER = "more slowly", "faster"
 
 
 @dataclass(frozen=True)
-class Rate:
-    metric: str
+class Rate(AboutRuns):
     order: str  # "O", "Omega" or "Theta"
     rate: str
-    quantile: float | None = None
-    kind, expectation = "rate", True
+    kind = "rate"
 
     def judge(self, trial: Trial, run: Run | None = None, share: float = 1) -> Work[Result]:
         """On this fresh run, if one is given, and within this share of the budget."""
@@ -53,7 +52,7 @@ class Rate:
             lower = yield from dataclasses.replace(self, order="Omega").judge(trial, share=share)
             return dataclasses.replace(upper if lower.verdict is Verdict.SUPPORTED else lower, order="Theta")
         judge = _Judge(self, trial)
-        if not trial.system.inner:
+        if not trial.system.running:
             return (yield from judge.judge(run, share))
         own = yield from judge.judge(run, share / (8 if has_mean(trial) else 2))
         if not has_mean(trial):  # best(m) is never above m
@@ -87,6 +86,7 @@ class _Judge:
         self.claim, self.trial, self.margin = claim, trial, trial.settings.margin
         if isinstance(trial.system.span.at, tuple):
             raise InputError('a rate speaks of endless n, so at must be a formula in k, such as "2^k"')
+        self.variable = trial.system.variable
         self.rate = read_rate(trial, claim.rate)
         self.form = Asymptote.of(self.rate)
         # The ways in which the curve could fall that would refute the claim.
@@ -152,7 +152,7 @@ class _Judge:
             return undecided(settling.obstacle)
         if isinstance(run, Simulation) and run.values[-1].mean() < run.floor():
             return undecided(
-                f"the metric is at its rounding floor by n = {count(run.steps)}; put the minimiser at 0"
+                f"the metric is at its rounding floor by {self.trial.at(run.steps)}; put the minimiser at 0"
             )
         heavy = self.trial.system.noise.tail and not run.quantile
         if heavy and (fitted := with_fitted_tails(windows.ratios)) is not None:
@@ -180,7 +180,7 @@ class _Judge:
             return undecided(self.settling.obstacle)
         if n := fall.vanishes_at():
             verdict = Verdict.REFUTED if FASTER in self.ways else Verdict.SUPPORTED
-            return Finding(verdict, f"{self.trial.label} is 0 from n = {count(n)} on")
+            return Finding(verdict, f"{self.trial.label} is 0 from {self.trial.at(n)} on")
         if (edges := fall.edges()) is None or not filled(self.run, edges):
             too_soon = undecided("the metric reaches its rounding floor too soon; put the minimiser at 0")
             return undecided(FEW_PATHS.reason) if fall.wild else too_soon
@@ -218,7 +218,7 @@ class _Judge:
                 "the curve oscillates between checkpoints; the cpu engine averages every step", more
             )
         if more is More.STEPS:
-            return undecided(f"the curve's slope is still changing at n = {count(windows.until)}", more)
+            return undecided(f"the curve's slope is still changing at {self.trial.at(windows.until)}", more)
         return undecided("the slope is too near the margin for this many paths", more)
 
     def _cross_checked(self, finding: Finding) -> Finding:
@@ -236,10 +236,14 @@ class _Judge:
         if not objects:
             return finding
         seen = exponent(line, self.trial.settings)
-        ends = f"as n^{seen.estimate:.2f}" if seen and seen.estimate > -10 else "faster than any power"
+        ends = (
+            f"as {self.variable}^{seen.estimate:.2f}"
+            if seen and seen.estimate > -10
+            else "faster than any power"
+        )
         return undecided(
             f"this run alone says {finding.verdict}, but linearised at its minimum "
-            f"the problem goes {ends} by n = {count(line.steps)}"
+            f"the problem goes {ends} by {self.trial.at(line.steps)}"
         )
 
     def _result(self, finding: Finding) -> Result:
@@ -248,7 +252,7 @@ class _Judge:
             return run.result(finding.verdict, reason, 1)
         seen = None if self.settling.collapsed else exponent(run, self.trial.settings)
         if seen and seen.estimate > -10:
-            measured = f"{self.trial.label} goes as n^{seen.estimate:.2f}"
+            measured = f"{self.trial.label} goes as {self.variable}^{seen.estimate:.2f}"
         else:
             ends = run.values[
                 np.searchsorted(run.n, [windows.since, windows.until]).clip(0, len(run.n) - 1)

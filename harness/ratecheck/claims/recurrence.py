@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ratecheck.claims.almost_sure import by_octave
+from ratecheck.claims.claim import AboutRuns
 from ratecheck.diagnostics.overflow import overflow
 from ratecheck.diagnostics.settling import Settling, settle
 from ratecheck.engines.lowering import Tally
@@ -19,10 +20,9 @@ from ratecheck.stats.limits import Estimate, z_for
 
 
 @dataclass(frozen=True)
-class Recurrence:
-    metric: str
+class Recurrence(AboutRuns):
     level: str
-    kind, expectation, quantile = "recurrence", False, None
+    kind, pathwise = "recurrence", True
 
     def judge(self, trial: Trial) -> Work[Result]:
         level, metric = read_number("level", self.level, trial.system.let), trial.metric

@@ -1,19 +1,25 @@
 """A relation between two formulas in n, as a proof's lemma states one. No optimiser is run."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
-from ratecheck.ensemble.runs import grid
+from ratecheck.ensemble.runs import Work, grid
+from ratecheck.ensemble.settings import Settings
+from ratecheck.ensemble.trial import Trial
 from ratecheck.errors import InputError
 from ratecheck.expr import formula
 from ratecheck.expr.graph import N
 from ratecheck.expr.sequences import sequence_of
-from ratecheck.model.inputs.experiment import Experiment
+from ratecheck.model.inputs.experiment import Experiment, mentions
 from ratecheck.model.inputs.keys import read_let, text_of
 from ratecheck.model.inputs.span import Span
 from ratecheck.results.result import Curve, Result, Verdict, count
+from ratecheck.stats.limits import first_true
 
+KEYS = ("from", "to", "at", "step", "let", "vary")
 LAST, MOST = 1 << 16, 1 << 20
 ROUNDING = 1e-9  # relative; ratios of gamma functions keep about this much at the last n
 
@@ -23,9 +29,22 @@ class Relation:
     left: str
     sign: str  # "<=" or "=="
     right: str
-    kind = "relation"
+    text: str = field(default="", compare=False)
+    kind: ClassVar[str] = "relation"
 
-    def judge(self, experiment: Experiment) -> Result:
+    def unused_keys(self, experiment: Experiment) -> Iterator[tuple[str, str]]:
+        for key in experiment.given():
+            if key not in KEYS or (key == "step" and not mentions(self.text, "step")):
+                yield key, f"'{key}' has no effect on a relation between formulas in n; remove it"
+
+    def begin(self, experiment: Experiment, settings: Settings) -> tuple[list[Trial], Work[Result]]:
+        def work() -> Work[Result]:
+            yield from ()
+            return self._judge(experiment)
+
+        return [], work()
+
+    def _judge(self, experiment: Experiment) -> Result:
         scope = {**read_let(experiment, None, None), "n": N}
         span = Span.read(experiment, scope)
         if experiment.step is not None:
@@ -40,7 +59,7 @@ class Relation:
             if any(side.size > 1 for side in sides):
                 raise InputError("each side must be one number")
             left, right = (sequence_of(side)(n) for side in sides)
-            for i in np.flatnonzero(~np.isfinite(left + right))[:1]:
+            if (i := first_true(~np.isfinite(left + right))) is not None:
                 raise InputError(f"it is undefined at n = {n[i]}; say where it starts with 'from'")
         excess = (left - right) / np.maximum(abs(left) + abs(right), 1e-300)
         if self.sign == "==":  # a side that should be 0 keeps the rounding errors of its terms

@@ -6,24 +6,26 @@ A large start dominates a mean for long and fades as 1/n, hiding a slower part t
 import dataclasses
 
 from ratecheck.ensemble.trial import Trial
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
 from ratecheck.results.result import Result, Verdict
 
 
 def has_mean(trial: Trial) -> bool:
-    return any(kind == "mean" for kind, _ in trial.system.inner)
+    return any(one.is_mean for one in trial.system.running)
 
 
 def is_plain(trial: Trial) -> bool:
     """Whether the claim is about the expectation of just best(m) or mean(m)."""
-    return trial.inner is not None and len(trial.system.inner) == 1 and trial.quantile is None
+    return trial.inner is not None and len(trial.system.running) == 1 and trial.quantile is None
 
 
 def terms_of(trial: Trial) -> Trial:
     """With best(m) and mean(m) read as m, on the same budget."""
-    system = System(trial.system.stated, trial.system.horizon, terms_only=True)
-    settings = dataclasses.replace(trial.settings, engine=trial.settings.engine.replace("exact", "auto"))
-    terms = Trial(system, trial.name, settings, trial.expectation, trial.quantile)
+    system = read_system(trial.system.stated, trial.system.horizon)
+    settings = trial.settings
+    if settings.engine == "exact":  # the terms need not be a quadratic
+        settings = dataclasses.replace(settings, engine="auto")
+    terms = Trial(system, trial.name, settings, trial.expectation, trial.quantile, terms_only=True)
     terms.ledger, terms.label = trial.ledger, f"a term of {trial.label}"
     return terms
 

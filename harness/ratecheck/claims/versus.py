@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ratecheck.claims.claim import AboutRuns
 from ratecheck.claims.running import has_mean, is_plain, reconciled, terms_of
 from ratecheck.diagnostics.collapse import Collapse
 from ratecheck.diagnostics.doubts import FEW_PATHS, SPARSE, few_carry, may_flatten, may_steepen
@@ -19,20 +20,22 @@ from ratecheck.ensemble.windows import Windows, exponent, filled, last_edges
 from ratecheck.errors import InputError
 from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.ops import Array
+from ratecheck.model.inputs.experiment import Experiment, mentions
 from ratecheck.model.inputs.span import Span
 from ratecheck.results.result import Result, Verdict, count
-from ratecheck.stats.limits import Estimate, mean_and_error, z_for
+from ratecheck.stats.limits import Estimate, first_true, mean_and_error, z_for
 from ratecheck.stats.trend import Trend
 
 AHEAD = np.log(64)  # how far beyond the run a lead must last at its present slope
 
 
 @dataclass(frozen=True)
-class Versus:
-    metric: str
+class Versus(AboutRuns):
     lower: bool  # the claim is that this experiment's is the lower
-    quantile: float | None = None
-    kind, expectation = "versus", True
+    kind, compares = "versus", True
+
+    def has_range(self, experiment: Experiment) -> bool:
+        return experiment.to is not None or not (experiment.at is None or mentions(experiment.at, "k"))
 
     def judge(self, trial: Trial, rival: Trial) -> Work[Result]:
         if not (trial.linear and rival.linear):
@@ -87,6 +90,7 @@ class _Judge:
 
     def __init__(self, trial: Trial, rival: Trial, lower: bool) -> None:
         self.trials, self.settings, self.label = (trial, rival), trial.settings, trial.label
+        self.trial, self.variable = trial, trial.system.variable
         self.winner = 0 if lower else 1  # the place of the one that is claimed to be lower
         self.horizon = max(min(trial.horizon, rival.horizon) // (1 if trial.linear else 2), 4096)
         self.paths, self.since = max(trial.first_paths, rival.first_paths), 1
@@ -142,7 +146,7 @@ class _Judge:
 
     def _find_at_given_n(self) -> Finding:
         pair, n = self.pair, self.pair.n
-        judged = np.flatnonzero(self.trials[0].system.span.includes(n) & (n >= self.since))
+        judged = np.flatnonzero(within := self.trials[0].system.span.includes(n) & (n >= self.since))
         means, errors = zip(*(run.mean_and_error() for run in pair.runs), strict=True)
         excess, error = mean_and_error(pair.runs[self.winner].values - pair.runs[1 - self.winner].values)
         error = error if pair.sampled else errors[0] + errors[1]
@@ -152,16 +156,18 @@ class _Judge:
         closeness = float(ratio[worst]) if 0 < ratio[worst] < np.inf else None
 
         def told(i: int) -> str:
-            return f"at n = {count(n[i])}, {self.label} is {means[0][i]:.4g} against {means[1][i]:.4g}"
+            return f"at {self.trial.at(n[i])}, {self.label} is {means[0][i]:.4g} against {means[1][i]:.4g}"
 
         if any(few_carry(run, run["metric"][judged]) for run in pair.runs):
             return FEW_PATHS
-        for i in judged[(excess - self._z(1 - self.winner, len(judged)) * error > rounding)[judged]][:1]:
+        if (
+            i := first_true((excess - self._z(1 - self.winner, len(judged)) * error > rounding) & within)
+        ) is not None:
             return Finding(Verdict.REFUTED, told(i), closeness=closeness)
         if np.all((excess + self.settings.z_support * error < -rounding)[judged]):
-            reason = told(worst) + f", the nearest of {len(judged)} checkpoints" * (len(judged) > 1)
+            reason = told(worst) + (f", the nearest of {len(judged)} checkpoints" if len(judged) > 1 else "")
             return Finding(Verdict.SUPPORTED, reason, closeness=closeness)
-        for i in judged[(abs(excess) + error <= rounding)[judged]][:1]:
+        if (i := first_true((abs(excess) + error <= rounding) & within)) is not None:
             return undecided(f"{told(i)}: the same, up to rounding")
         return undecided(f"{told(worst)}, too near for this many paths", More.PATHS)
 
@@ -202,7 +208,9 @@ class _Judge:
         if (mean - self._z(first) * error)[near].min() < 100 * floor:
             return undecided("both reach the rounding floor at about the same n; compare them with at")
         who = ("it", "versus")[first]
-        reason = f"{who} reaches its rounding floor by n = {count(runs[0].n[end])}, where {self.label} is "
+        reason = (
+            f"{who} reaches its rounding floor by {self.trial.at(runs[0].n[end])}, where {self.label} is "
+        )
         return self._decided(first, f"{reason}{mean[end]:.3g} for the other")
 
     def _find_in_the_end(self) -> Finding:
@@ -226,8 +234,8 @@ class _Judge:
         lead = dataclasses.replace(
             lead, error=lead.error + a.roughness[2] + b.roughness[2] + 1e-3 * (not self.pair.sampled)
         )
-        told = f"{self.label} is {np.exp(lead.value):.3g} times that of versus near n = {count(a.until)}"
-        told += f", and the ratio goes as n^{trend.slope.value:.2f}"
+        told = f"{self.label} is {np.exp(lead.value):.3g} times that of versus near {self.trial.at(a.until)}"
+        told += f", and the ratio goes as {self.variable}^{trend.slope.value:.2f}"
         for lower, (ratio, level) in enumerate(((trend, lead), (-trend, -lead))):
             z = self._z(lower)
             stays_under = level.high(z) + AHEAD * max(ratio.slope.high(z), ratio.limit.value, 0) < 0

@@ -85,7 +85,7 @@ def _claims(verb: str, options: Options, settings: Settings, console: Console) -
 
             result.theory.extend(coverage(request.system, catalogue()))
         yield result  # it is saved before it is printed, since printing can fail
-        console.print("\n" * bool(i), terminal.describe(result), sep="")
+        console.print(("\n" if i else ""), terminal.describe(result), sep="")
 
 
 def _chosen(ids: list[str] | None) -> list["Theorem"]:

@@ -13,6 +13,8 @@ from typing import Any
 from ratecheck.checking.claim_files import ClaimFile, name_of
 from ratecheck.checking.request import Request
 from ratecheck.checking.unused import pruned, unused
+from ratecheck.claims.claim import Claim
+from ratecheck.claims.parse import parse
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.instances.space import Range
@@ -115,18 +117,19 @@ def tasks(verb: str, options: Mapping[str, Any], settings: Settings) -> list[Tas
     if "claim" in options and any(file.claim is not None and not file.path for file in files):
         raise InputError("--claim replaces a file's claim; give it with files only, or by itself")
     found = [Task(name, file.path) for name, file in zip(_ids(files), files, strict=True)]
-    spare = []
+    spare, claims = [], []
     for task, file in zip(found, files, strict=True):
         with task.naming():
-            spare.append(unused(options.get("claim", file.claim), file.experiment.updated(flags)))
-    for task, file, own_spare in zip(found, files, spare, strict=True):
+            claims.append(parse(options.get("claim", file.claim)))
+            spare.append(unused(claims[-1], file.experiment.updated(flags)))
+    for task, file, claim, own_spare in zip(found, files, claims, spare, strict=True):
         # A name in --let needs only one of the claims to use it.
         dropped = {name for name in own_spare if not all(name in other for other in spare)}
         let = {name: value for name, value in flags.get("let", {}).items() if f"let.{name}" not in dropped}
         own = file.over(settings, but=options).shared_by(len(files))
         with task.naming():
             task.request = _request(
-                verb, file, flags | ({"let": let} if "let" in flags else {}), options, own
+                verb, claim, file, flags | ({"let": let} if "let" in flags else {}), options, own
             )
     return found
 
@@ -142,12 +145,17 @@ def _ids(files: list[ClaimFile]) -> list[str]:
 
 
 def _request(
-    verb: str, file: ClaimFile, flags: dict[str, Any], options: Mapping[str, Any], settings: Settings
+    verb: str,
+    claim: Claim,
+    file: ClaimFile,
+    flags: dict[str, Any],
+    options: Mapping[str, Any],
+    settings: Settings,
 ) -> Request:
-    claim, experiment = options.get("claim", file.claim), file.experiment.updated(flags)
+    experiment, written = file.experiment.updated(flags), parse(file.claim) if "claim" in options else claim
     # What a file needs as it is written is no slip, even if a flag has now replaced what used it.
     slips = (
-        unused(file.claim, file.experiment).keys() | flags.keys() | {f"let.{n}" for n in flags.get("let", {})}
+        unused(written, file.experiment).keys() | flags.keys() | {f"let.{n}" for n in flags.get("let", {})}
     )
     experiment = pruned(claim, experiment, keep=slips)
     size = (options["paths"], options["steps"]) if verb == "run" else None

@@ -18,8 +18,9 @@ from ratecheck.errors import InputError
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import PATH, STEP
 from ratecheck.expr.ops import Array
+from ratecheck.model.build import read_system
+from ratecheck.model.metrics import metric_of
 from ratecheck.model.problem.local_minimum import Minimum, regular_minimum
-from ratecheck.model.system import System
 
 
 class Destination:
@@ -97,8 +98,8 @@ class Destination:
             dimension=1,
         )
         try:
-            small = System(line)
-            linear = Linear(small, small.metric("dist_sq"))
+            small = read_system(line)
+            linear = Linear(small, metric_of(small, "dist_sq"))
         except (NotLinear, InputError):  # an adaptive method, or a rule that needs the full dimension
             return None
         if not linear.smooth:

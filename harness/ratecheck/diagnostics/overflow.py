@@ -18,17 +18,17 @@ def overflow(trial: Trial, run: Run, if_divergent: Verdict) -> Finding:
     seen_to_grow = trial.linear or np.any(abs(values[:, ~np.isfinite(values[-1])]) > 1e60)
     if not seen_to_grow and any(map(may_be_undefined, graph.order([*system.update.values(), trial.metric]))):
         return undecided(
-            f"{who} overflowed or left the region where the formulas are defined by n = {count(n)}; "
+            f"{who} overflowed or left the region where the formulas are defined by {trial.at(n)}; "
             "a domain or smaller steps may help"
         )
     if run.quantile and run.overflowed < min(1, 2 * (1 - run.quantile)) * run.paths:
-        return undecided(f"{who} overflowed by n = {count(n)}, and more may follow; take smaller steps")
+        return undecided(f"{who} overflowed by {trial.at(n)}, and more may follow; take smaller steps")
     if not _steady(system, n):
         return undecided(
-            f"{who} overflowed by n = {count(n)}, but later steps may be small enough for exact arithmetic "
+            f"{who} overflowed by {trial.at(n)}, but later steps may be small enough for exact arithmetic "
             "to recover; start with smaller steps"
         )
-    return Finding(if_divergent, f"{who} overflowed by n = {count(n)}, under steps that do not shrink")
+    return Finding(if_divergent, f"{who} overflowed by {trial.at(n)}, under steps that do not shrink")
 
 
 def _steady(system: System, n: int) -> bool:

@@ -1,5 +1,6 @@
 """Looking at a run, and extending it until there is a verdict or the budget is spent."""
 
+import dataclasses
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,6 +28,17 @@ def undecided(reason: str, more: More | None = None) -> Finding:
     return Finding(Verdict.INCONCLUSIVE, reason, more)
 
 
+def until_decided(attempt: Callable[[], Work[Finding]], enlarge: Callable[[Finding], bool]) -> Work[Finding]:
+    """The one loop of looks. After each that leaves the claim open, `enlarge` plans the next, if it can."""
+    for _ in range(LOOKS):
+        finding = yield from attempt()
+        if not finding.more:
+            return finding
+        if not enlarge(finding):
+            break
+    return undecided(f"{finding.reason}; raise --budget")
+
+
 def look(
     trial: Trial,
     run: Run,
@@ -35,19 +47,24 @@ def look(
     share: float = 1,
     fixed_length: bool = False,
 ) -> Work[Finding]:
-    """Start at this many paths and steps, and spend up to this share of the budget."""
-    for _ in range(LOOKS):
+    """Look at one run, which grows from this many paths and steps, within this share of the budget."""
+
+    def attempt() -> Work[Finding]:
         yield from run.grow(*size)
         finding = find()
-        if not finding.more or trial.linear:
-            return finding
-        larger = next_size(trial, run, More.PATHS if fixed_length else finding.more, share)
+        return dataclasses.replace(finding, more=None) if trial.linear and finding.more else finding
+
+    def enlarge(finding: Finding) -> bool:
+        nonlocal size
+        larger = next_size(
+            trial, run, finding.more if finding.more and not fixed_length else More.PATHS, share
+        )
         if not larger and not fixed_length:  # memory can end the paths long before the budget does
             larger = next_size(trial, run, More.STEPS, share)
-        if not larger:
-            break
-        size = larger
-    return undecided(f"{finding.reason}; raise --budget")
+        size = larger or size
+        return bool(larger)
+
+    return (yield from until_decided(attempt, enlarge))
 
 
 def next_size(trial: Trial, run: Run, more: More, share: float) -> tuple[int, int] | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ratecheck.ensemble.runs import Work
 from ratecheck.ensemble.trial import Trial
-from ratecheck.model.system import System
+from ratecheck.model.build import read_system
 from ratecheck.results.result import Level
 
 TWINS, LONGEST = 16, 1 << 16
@@ -25,9 +25,9 @@ def with_rounding_errors(trial: Trial, levels: list[Level]) -> Work[list[Level]]
         return levels
     slope = abs(system.loss.gradients(system.start[None])).max() / max(abs(system.start).max(), 1)
     noise = f"uniform({1e-14 * (slope or 1):.1e}*abs(x))"
-    shaken = System(dataclasses.replace(system.stated, noise=noise), system.horizon)
+    shaken = read_system(dataclasses.replace(system.stated, noise=noise), system.horizon)
     if system.one_sided:
-        shaken.make_one_sided()
+        shaken = shaken.made_one_sided()
     settings, until = dataclasses.replace(trial.settings, simulate=True), levels_in_reach[-1].n
     run = Trial(shaken, trial.name, settings, trial.expectation).long_run(until)
     yield from run.grow(TWINS, until)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from ratecheck.errors import InputError, unknown
 from ratecheck.stats.limits import z_for
 
 LOOKS = 8  # a check looks at its paths this many times at most, and each look spends part of alpha
-ALPHA = 1e-3
+ALPHA, MARGIN = 1e-3, 0.05
 LIGHT = 1 / 32  # of the budget, for one instance of a search or one cell of a sweep
 RANGES: dict[str, tuple[Any, float, float]] = {
     "seed": (numbers.Integral, 0, 2**64 - 1),
@@ -23,14 +22,14 @@ RANGES: dict[str, tuple[Any, float, float]] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Settings:
     seed: int = 0
     engine: str = "auto"
     threads: int | None = None
     executor: Executor | None = None
     alpha: float = ALPHA  # the chance of refuting a true claim
-    margin: float = 0.05  # smaller differences in an exponent are not judged
+    margin: float = MARGIN  # smaller differences in an exponent are not judged
     budget: float | None = None  # path-steps
     precise: bool = False  # take the paths that a comparison with a baseline needs
     compare_at: int | None = None  # the n that the baseline reached
@@ -44,7 +43,7 @@ class Settings:
             value = getattr(self, name)
             optional = value is None and name in ("threads", "budget")
             if not optional and not (isinstance(value, kind) and low <= value <= high):
-                whole = " whole" * (kind is numbers.Integral)
+                whole = " whole" if kind is numbers.Integral else ""
                 raise InputError(f"{name} must be a{whole} number from {low:g} to {high:.3g}")
         if self.precise not in (True, False):
             raise InputError("precise must be True or False")
@@ -54,16 +53,6 @@ class Settings:
             raise InputError("threads has an effect only on the cpu engine, and without a cluster; remove it")
         if self.executor and self.engine == "exact":
             raise InputError("the exact engine does not use a cluster; remove the scheduler or the executor")
-
-    @classmethod
-    def of(
-        cls, given: Mapping[str, Any], base: "Settings | None" = None, but: Iterable[str] = ()
-    ) -> "Settings":
-        for name in given.keys() - {item.name for item in dataclasses.fields(cls)}:
-            raise unknown("setting", name, [*RANGES, "engine", "executor", "precise"])
-        for name in given.keys() & set(but):
-            raise InputError(f"the setting '{name}' has no effect here; remove it")
-        return dataclasses.replace(base or cls(), **given)
 
     def lighter(self) -> "Settings":
         """For one of many instances."""

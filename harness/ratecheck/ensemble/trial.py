@@ -10,18 +10,20 @@ from ratecheck.engines.choice import simulator
 from ratecheck.engines.engine import Engine
 from ratecheck.engines.exact import moments
 from ratecheck.engines.exact.linear import Linear, NotLinear
-from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Program, Tally, lower
 from ratecheck.ensemble.horizons import HorizonRecursion, Horizons, weight
-from ratecheck.ensemble.runs import Recursion, Run, Simulation, grid
+from ratecheck.ensemble.runs import Recursion, Run, Simulation, T, Work, grid
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.expr import graph
 from ratecheck.expr.graph import Node
 from ratecheck.expr.ops import Array, Op
+from ratecheck.model.build import for_horizon
 from ratecheck.model.inputs.span import Span, every
 from ratecheck.model.method.landmarks import Landmarks, landmarks
+from ratecheck.model.metrics import watching
 from ratecheck.model.system import System
+from ratecheck.results.result import count
 
 SHORTEST = 1 << 12  # three eightfold windows that start at n = 8
 USUAL_COST = 4096  # operations in a step; dearer steps get a smaller budget
@@ -43,11 +45,12 @@ class Trial:
         settings: Settings,
         expectation: bool,
         quantile: float | None = None,
+        terms_only: bool = False,
     ) -> None:
         """`expectation` says that only the metric's mean is needed, which the exact engine may give."""
-        self.system, self.settings, self.name, self.quantile = system, settings, metric, quantile
+        self.settings, self.name, self.quantile, self._terms_only = settings, metric, quantile, terms_only
         self.label = f"E[{metric}]" if quantile is None else f"Q[{metric}, {quantile:g}]"
-        self.metric = system.metric(metric)
+        self.system, self.metric = watching(system, metric, terms_only)
         self.expectation = expectation
         self.noisy = system.noise.source is not None
         self.linear = self._linear(expectation and (quantile is None or not self.noisy))
@@ -73,8 +76,11 @@ class Trial:
     @property
     def inner(self) -> Node | None:
         """The m of a metric best(m) or mean(m)."""
-        kept = self.system.inner
-        return kept[-1][1] if kept and self.metric in self.system.update.values() else None
+        return next((one.term for one in self.system.running if one.value is self.metric), None)
+
+    def at(self, n: float) -> str:
+        """A step or a horizon, for a sentence."""
+        return f"{self.system.variable} = {count(n)}"
 
     def program(self, watch: Watch) -> Program:
         program = lower(self.system, {"metric": self.metric, **watch})
@@ -85,12 +91,14 @@ class Trial:
         return program
 
     def _lowered(self, horizon: int) -> Program:
-        system = self.system.for_horizon(horizon)
-        return lower(system, {"metric": system.metric(self.name)})
+        system, metric = self._at(horizon)
+        return lower(system, {"metric": metric})
 
     def _expected(self, horizon: int) -> moments.Expectation:
-        system = self.system.for_horizon(horizon)
-        return moments.expect_at_horizon(Linear(system, system.metric(self.name)))
+        return moments.expect_at_horizon(Linear(*self._at(horizon)))
+
+    def _at(self, horizon: int) -> tuple[System, Node]:
+        return watching(for_horizon(self.system, horizon), self.name, self._terms_only)
 
     @property
     def engine(self) -> Engine:
@@ -109,8 +117,16 @@ class Trial:
     def spent(self) -> float:
         return self.ledger.spent
 
-    def spend(self, job: Job) -> None:
-        self.ledger.spent += len(job.ids) * (job.stop - job.start) * weight(self.system.growing, job.stop)
+    def charged(self, work: Work[T]) -> Work[T]:
+        """The same work, with each of its jobs counted against the budget."""
+        outcome = None
+        while True:
+            try:
+                engine, job = work.send(outcome)  # type: ignore[arg-type]
+            except StopIteration as end:
+                return end.value
+            self.ledger.spent += len(job.ids) * (job.stop - job.start) * weight(self.system.growing, job.stop)
+            outcome = yield engine, job
 
     @property
     def first_paths(self) -> int:
@@ -136,7 +152,7 @@ class Trial:
         """Averaging over every step is nearly free, but for a pass over the data or a call."""
         system, used = self.system, graph.operations([self.metric], graph.PATH)
         slight = system.noise.reshuffled and system.loss.rows <= 64  # beside the cost of shuffling
-        return not system.inner and (Op.OPAQUE in used or (Op.MEAN_ROWS in used and not slight))
+        return not system.running and (Op.OPAQUE in used or (Op.MEAN_ROWS in used and not slight))
 
     @property
     def landmarks(self) -> Landmarks:

@@ -16,8 +16,9 @@ from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import PATH, N
 from ratecheck.expr.ops import Array
 from ratecheck.expr.sequences import sequence_of
+from ratecheck.model.build import read_system
 from ratecheck.model.inputs.experiment import Experiment, mentions
-from ratecheck.model.method.averaging import KINDS
+from ratecheck.model.method.averaging import kind_of
 from ratecheck.model.method.rules import RULES
 from ratecheck.model.problem.minimizer import around
 from ratecheck.model.system import System
@@ -35,7 +36,7 @@ class Assumption:
 
 def failed(assumptions: Iterable[Assumption], experiment: Experiment | System) -> list[str]:
     """The names of the assumptions that the experiment does not meet."""
-    system = experiment if isinstance(experiment, System) else System(experiment)
+    system = experiment if isinstance(experiment, System) else read_system(experiment)
     with np.errstate(all="ignore"):
         return [assumption.name for assumption in assumptions if not _holds(assumption.holds, system)]
 
@@ -60,7 +61,7 @@ class _Probes:
     """Points around the minimiser, or else the start, with arrays over (radius, direction)."""
 
     def __init__(self, system: System) -> None:
-        self.center = system.start if system.known_minimizer is None else system.known_minimizer
+        self.center = solution[0] if (solution := system.objective.solution) else system.start
         points = around(self.center, RADII, 16)
         self.flat = system.domain.nearest(points.reshape(-1, len(self.center)))
         self.points = self.flat.reshape(points.shape)
@@ -124,7 +125,7 @@ def _gradient_growth(system: System) -> bool:
 
 
 def _ratio_bounded(system: System) -> bool:
-    least, probes = system.loss.values(system.minimizer), _Probes(system)
+    least, probes = system.loss.values(system.objective.minimizer), _Probes(system)
     ratios = (probes.values - least) / probes.grad_sq
     return _levels_off(ratios) and ratios[RADII < 0.01].max() <= 4 * ratios[(RADII > 0.1) & NEAR].max()
 
@@ -135,7 +136,7 @@ def _small_step(system: System) -> bool:
 
 
 def _points_inward(system: System) -> bool:
-    minimizer, probes = system.minimizer, _Probes(system)
+    minimizer, probes = system.objective.minimizer, _Probes(system)
     return bool(np.all(((probes.points - minimizer) * probes.gradients).sum(-1) > 0))
 
 
@@ -185,7 +186,7 @@ def method(*names: str, iterate: str | None = "last", projected: bool = False) -
     """The update is one of these built-in rules, and the claim is about this kind of iterate."""
 
     def holds(system: System) -> bool:
-        kind = formula.call(system.experiment.iterate, KINDS, "iterate")[0]
+        kind = kind_of(system.experiment.iterate)
         same = any(system.rule is RULES[name] for name in names) and iterate in (None, kind)
         return same and system.domain.bounded == projected
 
@@ -224,7 +225,8 @@ def ratio_at_least(delta: float, above: float = 0) -> Assumption:
         )
 
     return Assumption(
-        f"|gradient|² ≥ {delta:.4g}·gap" + f" where the loss is over {above:.4g}" * (above > 0), holds
+        f"|gradient|² ≥ {delta:.4g}·gap" + (f" where the loss is over {above:.4g}" if above > 0 else ""),
+        holds,
     )
 
 
@@ -232,7 +234,9 @@ def bounded_gradients(bound: float) -> Assumption:
     def holds(system: System) -> bool:
         probes = _Probes(system)
         if system.noise.batch:
-            return bool(np.linalg.norm(system.row_gradients(probes.flat), axis=-1).max() <= bound * ROUNDING)
+            return bool(
+                np.linalg.norm(system.objective.row_gradients(probes.flat), axis=-1).max() <= bound * ROUNDING
+            )
         largest = evaluate([system.noise.largest], {system.x: probes.flat, N: 1})[0]
         worst = np.linalg.norm(abs(probes.gradients).reshape(probes.flat.shape) + largest, axis=1)
         return (

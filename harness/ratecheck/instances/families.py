@@ -13,6 +13,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from ratecheck.expr.ops import Array
+from ratecheck.model.build import read_system
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.system import System
 
@@ -49,7 +50,7 @@ class Problem:
 
     @functools.cached_property
     def _system(self) -> System:
-        return System(self.experiment(step=0))
+        return read_system(self.experiment(step=0))
 
     @property
     def start(self) -> Array:
@@ -57,7 +58,7 @@ class Problem:
 
     @property
     def minimizer(self) -> Array:
-        return self._system.minimizer
+        return self._system.objective.minimizer
 
     def gap(self, point: Array) -> float:
         return float(np.diff(self._system.loss.values(np.array([self.minimizer, point])))[0])

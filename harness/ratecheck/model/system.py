@@ -4,6 +4,8 @@ import ast
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,117 +18,96 @@ from ratecheck.expr.formula import reading
 from ratecheck.expr.graph import PATH, N, Node
 from ratecheck.expr.ops import SWITCHES, Array, Op
 from ratecheck.expr.sequences import Sequence, evaluate_at, sequence_of
-from ratecheck.model.inputs.experiment import Experiment, mentions, numbers
+from ratecheck.model.inputs.experiment import Experiment, mentions
 from ratecheck.model.inputs.horizon import across_horizons, takes_horizon, without_stairs
-from ratecheck.model.inputs.keys import RESERVED, read_rule, text_of
+from ratecheck.model.inputs.keys import text_of
 from ratecheck.model.inputs.span import Span
-from ratecheck.model.method import reshuffle
-from ratecheck.model.method.averaging import KINDS, newest_part
-from ratecheck.model.method.noise import draws, read_noise
+from ratecheck.model.method.averaging import newest_part
+from ratecheck.model.method.noise import Noise
 from ratecheck.model.method.ranges import ANY, CHANCE, NOT_NEGATIVE, POSITIVE
-from ratecheck.model.method.rules import read_method
-from ratecheck.model.problem.loss import coordinates
-from ratecheck.model.problem.problem import Landscape
+from ratecheck.model.method.rules import Rule
+from ratecheck.model.problem.domain import Domain
+from ratecheck.model.problem.loss import Loss
+from ratecheck.model.problem.objective import Objective
 
 AVERAGE = "the average"  # with a space, so that no formula can name it
 
 
-class System(Landscape):
-    """`state` names the variables, `first` holds their values at n = 1 and `update` those after step n."""
+@dataclass(frozen=True)
+class Running:
+    """The mean or the least of a term over steps 1..n. A variable of this name keeps it up to n - 1."""
 
-    one_sided = False
+    name: str
+    is_mean: bool
+    term: Node
 
-    def __init__(self, experiment: Experiment, horizon: int | None = None, terms_only: bool = False) -> None:
-        """An experiment that names T is read at this horizon, or else at one that stands for all.
+    @property
+    def value(self) -> Node:
+        kept = graph.var(self.name)
+        return kept + (self.term - kept) * (1 / N) if self.is_mean else graph.apply(Op.MIN, self.term, kept)
 
-        With `terms_only`, best(m) and mean(m) are read as m.
-        """
-        for key in ("loss", "step"):
-            if getattr(experiment, key) is None:
-                where = "above the first table" if key in experiment.versus else "as a key"
-                raise InputError(f"'{key}' is missing: give it {where} or as --{key}")
-        super().__init__(experiment, horizon)
-        experiment, self._terms_only = self.experiment, terms_only
-        method = "sgd" if experiment.method is None and experiment.rule is None else experiment.method
-        noise = experiment.noise
-        if noise is None:
-            noise = "minibatch(1)" if self.loss.rows else "gaussian(1)"
-        start = (experiment.start if experiment.start is not None else 1) if self.growing else self.start
-        self.experiment = dataclasses.replace(experiment, start=start, method=method, noise=noise)
-        self.span = Span.read(experiment, {name: v for name, v in self.let.items() if name != "T"})
-        self._read_rule()
-        self._running: dict[str, Node] = {}  # the updates of variables that are not the rule's
-        self.inner: list[tuple[str, Node]] = []  # each best(...) and mean(...), with the metric inside it
-        # A variable is a vector if its update is one, which can make others vectors in turn.
-        while sizes := self._build_step():
-            self.state |= {name: graph.var(name, size) for name, size in sizes.items()}
-        self.first = self._first_values()
-        n = np.unique(np.r_[1:257, np.floor(2 ** np.arange(8, 16.1, 0.25))])
-        self.check_schedules(n[n < (self.horizon or self.span.last or np.inf)])
 
-    def for_horizon(self, horizon: int) -> "System":
-        """The run that ends at this T."""
-        try:
-            return System(self.stated, horizon, self._terms_only)
-        except InputError as error:
-            raise InputError(f"with T = {horizon}: {error}; 'from' sets the first T") from None
+@dataclass(frozen=True, eq=False)
+class System:
+    """`build.read_system` makes one, and `metrics.watching` adds what a metric needs."""
 
-    def _read_rule(self) -> None:
-        experiment = self.experiment
-        if experiment.rule is not None and experiment.method is not None:
-            raise InputError("give either method or [rule], not both")
-        self.coefficients: dict[str, Node] = {}
-        if experiment.rule is not None:
-            self.rule = read_rule(experiment.rule)
-        else:
-            with reading("method", experiment.method):
-                self.rule, self.coefficients = read_method(text_of(experiment.method), {**self.let, "n": N})
-        with reading("rule", "state"):
-            scope = {**self.let, **coordinates(self.x)}
-            self._starts = {
-                name: formula.read(text_of(text), scope) for name, text in self.rule.state.items()
-            }
-        for name in self._starts.keys() & RESERVED:
-            raise InputError(f"'{name}' cannot name a rule's state; choose another name")
-        for name, value in experiment.initial.items():
-            if name not in self._starts:
-                raise InputError(f"[initial] sets '{name}', and the rule's state is {list(self._starts)}")
-            self._starts[name] = graph.param(name, numbers(f"[initial] {name}", value))
-        self.state = {"x": self.x} | {name: graph.var(name, v.size) for name, v in self._starts.items()}
-        self.iterate = self.x
-        with reading("iterate", experiment.iterate):
-            if formula.call(text_of(experiment.iterate), KINDS, "iterate")[0] != "last":
-                self.iterate = self.state[AVERAGE] = graph.var(AVERAGE, self.x.size)
-                self._starts[AVERAGE] = self.x
+    stated: Experiment  # as it was given
+    experiment: Experiment  # with its defaults, and a named loss written out
+    objective: Objective
+    let: Mapping[str, Any]
+    horizon: int | None  # T, where the experiment names it
+    growing: bool  # the dimension depends on T
+    span: Span
+    rule: Rule
+    coefficients: Mapping[str, Node]  # of a built-in rule
+    state: Mapping[str, Node]  # the variables
+    starts: Mapping[str, Node]  # their values at n = 1, as formulas in x; 0 where there is none
+    query: Node = graph.ZERO  # where the gradient is taken
+    noise: Noise = field(default_factory=Noise)
+    batch: Node | None = None  # the rows of one step
+    step: Node = graph.ZERO
+    update: Mapping[str, Node] = field(default_factory=dict)  # the variables after step n
+    bookkeeping: Mapping[str, Node] = field(default_factory=dict)  # the updates that are not the method's
+    running: tuple[Running, ...] = ()
+    metric_text: str | None = None
+    one_sided: bool = False
 
-    def _build_step(self) -> dict[str, int]:
-        """Build one step. Return the variables that turned out longer than they were taken to be."""
-        with reading("query", self.rule.query):
-            query = formula.read(self.rule.query, {**self._rule_names(), **self.state})
-            self.query = graph.spread(query, self.x.size)
-        with reading("noise", self.experiment.noise):
-            names = {**self.let, **coordinates(self.query), "n": N}
-            self.noise = read_noise(text_of(self.experiment.noise), names, self.x.size)
-            if self.noise.batch and not self.loss.rows:
-                raise InputError("a minibatch needs a loss over data")
-            if self.noise.reshuffled and self.noise.batch > self.loss.rows:
-                raise InputError(f"the data have only {self.loss.rows} rows")
-        batch = None
-        if self.noise.reshuffled:
-            self.state[reshuffle.KEY] = graph.var(reshuffle.KEY, reshuffle.WORDS)
-            batch, self._running[reshuffle.KEY] = reshuffle.reshuffled(self.loss.rows, self.noise.batch)
-        elif self.noise.batch:
-            batch = graph.apply(Op.FLOOR, abs(draws(self.noise.batch)) * graph.param("rows", self.loss.rows))
-        self.step, self.update = self.step_with(self.noise.added, batch)
-        if "g_sq_sum" in self.update:
-            self.state["g_sq_sum"] = graph.var("g_sq_sum")
-        if self.update["x"].size > self.x.size:
-            raise InputError(
-                f"the update gives x {self.update['x'].size} coordinates, and it has {self.x.size}"
-            )
-        return {name: new.size for name, new in self.update.items() if new.size > self.state[name].size}
+    @property
+    def loss(self) -> Loss:
+        return self.objective.loss
 
-    def _rule_names(self) -> dict[str, Any]:
+    @property
+    def domain(self) -> Domain:
+        return self.objective.domain
+
+    @property
+    def start(self) -> Array:
+        return self.objective.start
+
+    @property
+    def x(self) -> Node:
+        return self.loss.x
+
+    @property
+    def iterate(self) -> Node:
+        """The point that metrics speak of."""
+        return self.state.get(AVERAGE, self.x)
+
+    @property
+    def variable(self) -> str:
+        """What its curves are plotted against."""
+        return "T" if self.horizon else "n"
+
+    @functools.cached_property
+    def known_minimizer(self) -> Array | None:
+        """The minimiser, if it was stated or a formula needs it."""
+        needed = self.experiment.mentions("gap") or any(
+            mentions(self.metric_text, name) for name in ("gap", "dist_sq")
+        )
+        return self.objective.minimizer if needed else self.objective.stated_minimizer
+
+    @property
+    def rule_names(self) -> dict[str, Any]:
         # A built-in rule sees only its own names, so that none of the user's can clash with them.
         return {**(self.let if self.experiment.rule else {}), **self.coefficients, "n": N}
 
@@ -135,14 +116,14 @@ class System(Landscape):
         g = self.loss.gradient(self.query, batch) + noise
         earlier, g_sq = graph.var("g_sq_sum"), graph.norm_sq(g)
         adaptive: dict[str, Any] = {
-            "gap": lambda: self._gap(self.x),
+            "gap": lambda: self.objective.gap(self.x),
             "sampled_loss": lambda: self.loss.value(self.query, batch),
             "g_sq": g_sq,
             "g_sq_sum": earlier + g_sq,
         }
         step = self._read_step({**self.let, **adaptive, "n": N})
         own = {name: self.state[name] for name in ("x", *self.rule.state)}
-        names = {**self._rule_names(), **adaptive, "step": step, "g": g}
+        names = {**self.rule_names, **adaptive, "step": step, "g": g}
         update = self.rule.step(own, names, self.domain.project)
         update = {name: graph.spread(new, max(new.size, own[name].size)) for name, new in update.items()}
         if earlier in graph.order(update.values()):
@@ -152,7 +133,7 @@ class System(Landscape):
                 scope = {**self.let, "n": N, **({} if step.varies & PATH else {"step": step})}
                 part = newest_part(self.experiment.iterate, scope, self.horizon or self.span.last or 256)
             update[AVERAGE] = self.iterate + (update["x"] - self.iterate) * part
-        return step, update | self._running
+        return step, {**update, **self.bookkeeping}
 
     def _read_step(self, scope: formula.Scope) -> Node:
         step = self.experiment.step
@@ -167,24 +148,19 @@ class System(Landscape):
             node = graph.where(graph.apply(Op.OR, g_sq > 0, abs(node) < np.inf), node, 0 * g_sq)
         return graph.as_argument("step", node)
 
-    @property
-    def starts(self) -> list[Node]:
-        """Each variable at n = 1, as a formula in x."""
-        starts = {"x": self.x, **self._starts}
-        return [graph.spread(starts.get(name, graph.ZERO), v.size) for name, v in self.state.items()]
+    def first_at(self, x: Array) -> dict[str, Array]:
+        """Each variable at n = 1, as an array (path, size), for paths that start at these points."""
+        starts = [graph.spread(self.starts.get(name, graph.ZERO), v.size) for name, v in self.state.items()]
+        return dict(zip(self.state, evaluate(starts, {self.x: x}), strict=True))
 
-    def _first_values(self) -> dict[str, Array]:
-        values = evaluate(self.starts, {self.x: self.start})
-        if not all(np.isfinite(value).all() for value in values):
-            raise InputError("the rule's state is undefined at the start")
-        return {name: value[0] for name, value in zip(self.state, values, strict=True)}
+    @functools.cached_property
+    def first(self) -> dict[str, Array]:
+        return {name: value[0] for name, value in self.first_at(self.start).items()}
 
     @functools.cached_property
     def points(self) -> list[str]:
         """The variables that are points of the space: they start where x does, and move with it."""
-        moves = (
-            np.diff(v, axis=0) for v in evaluate(self.starts, {self.x: self.start + np.arange(2)[:, None]})
-        )
+        moves = (np.diff(v, axis=0) for v in self.first_at(self.start + np.arange(2)[:, None]).values())
         return [
             name
             for name, move in zip(self.state, moves, strict=True)
@@ -207,7 +183,8 @@ class System(Landscape):
                 checks.append((f"the method's {key}", sequence_of(node), self.rule.ranges.get(key, ANY)))
         for name, sequence, allowed in checks:
             values = np.ones(0) if sequence is None else sequence(n)
-            for i in np.flatnonzero(~(np.isfinite(values) & allowed.holds(values)))[:1]:
+            if (wrong := ~(np.isfinite(values) & allowed.holds(values))).any():
+                i = wrong.argmax()
                 found = f"{values[i]:.3g}" if np.isfinite(values[i]) else "undefined"
                 raise InputError(
                     f"{name} is {found} at n = {n[i]:.0f}; it must be {allowed.wording} for every n from 1"
@@ -261,52 +238,9 @@ class System(Landscape):
             kept.append(float(np.max(after - before)) / 1e-3)
         return max(share for share in kept if share < 1 - 1e-5)
 
-    def _dist_sq(self) -> Node:
-        if self._solved and not self._solved[1]:
-            raise InputError("the loss has several minimisers; give minimizer to say which one is meant")
-        return graph.norm_sq(self.iterate - graph.param("minimizer", self.minimizer))
-
-    def metric(self, text: str, vector: bool = False) -> Node:
-        """A formula of the state at step n. `grad`, `gap` and `dist_sq` refer to the iterate."""
-        grad_sq = graph.norm_sq(grad := self.loss.gradient(self.iterate))
-        names = {"grad": grad, "grad_sq": grad_sq, "grad_norm": graph.apply(Op.SQRT, grad_sq)}
-        lazy = {"gap": lambda: self._gap(self.iterate), "dist_sq": self._dist_sq}
-        lazy["loss"] = lambda: self.loss.value(self.iterate)
-        scope = {
-            "query": self.query,
-            **self._in_n(),
-            **self.state,
-            **coordinates(self.iterate),
-            **names,
-            **lazy,
-        }
-        with reading("metric", text):
-            functions = {name: functools.partial(self._so_far, name) for name in ("best", "mean")}
-            node = formula.read(text, scope, {**functions, "grad_at": self._gradient_at})
-            if node.size > 1 and not vector:
-                raise InputError("this is a vector; take its norm(...)")
-            if not node.varies & PATH:
-                raise InputError("this does not depend on the run")
-        return node
-
-    def _so_far(self, kind: str, metric: Node) -> Node:
-        """The least or the mean of the metric over steps 1..n. A new variable keeps it up to n - 1."""
-        if metric.size > 1:
-            raise InputError(f"{kind}(...) is over the steps so far, and takes one number, not a vector")
-        if self._terms_only:
-            return metric
-        if (kind, metric) not in self.inner:
-            self.inner.append((kind, metric))
-        name = f"the {kind} of {self.inner.index((kind, metric))}"
-        kept = self.state[name] = graph.var(name)
-        now = graph.apply(Op.MIN, metric, kept) if kind == "best" else kept + (metric - kept) * (1 / N)
-        self.update[name] = self._running[name] = now
-        self.first[name] = np.array([1e300 if kind == "best" else 0.0])
-        return now
-
     def sequence(self, text: str | ast.expr) -> Sequence:
         """A rate or a bound: a formula in n, which may use the step."""
-        node = formula.build(formula.parse(text) if isinstance(text, str) else text, self._in_n())
+        node = formula.build(formula.parse(text) if isinstance(text, str) else text, self.names_in_n)
         if node.size > 1:
             raise InputError("this is a vector, and one number is needed")
         return across_horizons(node, self.let.get("T"))
@@ -315,14 +249,14 @@ class System(Landscape):
     def kinked(self) -> bool:
         return bool(graph.operations(self.update.values(), PATH) & SWITCHES)
 
-    def make_one_sided(self) -> None:
-        """Give `abs` the slope 1 at 0. In exact arithmetic that changes no path that misses the kink."""
+    def made_one_sided(self) -> "System":
+        """With `abs` at the slope 1 at 0. In exact arithmetic that changes no path that misses the kink."""
 
         def replace(node: Node, args: list[Node]) -> Node:
             return graph.where(args[0] < 0, -1, 1) if node.op == Op.SIGN else graph.rebuild(node, args)
 
-        self.update = dict(zip(self.update, graph.rewrite(list(self.update.values()), replace), strict=True))
-        self.one_sided = True
+        update = dict(zip(self.update, graph.rewrite(list(self.update.values()), replace), strict=True))
+        return dataclasses.replace(self, update=update, one_sided=True)
 
     def depends_only_on_iterate(self, node: Node) -> bool:
         return all(leaf is self.iterate for leaf in graph.order([node]) if leaf.op == Op.VAR)
@@ -330,9 +264,10 @@ class System(Landscape):
     def noise_variance(self, points: Array, n: float) -> Array:
         """E|sampled gradient - gradient|^2 at each point, at step n."""
         if self.noise.batch:
-            return self.row_gradients(points).var(axis=1).sum(-1) / self.noise.batch
+            return self.objective.row_gradients(points).var(axis=1).sum(-1) / self.noise.batch
         each = evaluate_at([graph.spread(self.noise.variance, self.x.size)], {self.query: points}, n)[0]
         return np.where(each < 0, np.inf, each).sum(-1)
 
-    def _in_n(self) -> dict[str, Any]:
+    @property
+    def names_in_n(self) -> dict[str, Any]:
         return {"T": N, **self.let, "n": N, **({"step": self.step} if self.schedule else {})}

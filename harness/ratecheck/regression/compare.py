@@ -58,7 +58,7 @@ def keyed(results: Sequence[Result]) -> dict[str, Result]:
     found = {}
     for result in results:
         seen[result.key] += 1
-        found[result.key + f" #{seen[result.key]}" * (seen[result.key] > 1)] = result
+        found[result.key + (f" #{seen[result.key]}" if seen[result.key] > 1 else "")] = result
     return found
 
 
@@ -89,7 +89,7 @@ class Gate:
         if (old := self.baseline.get(key)) is None:
             return Comparison(key, Change.NEW, "it is not in the baseline", None, new)
         found = [
-            (change, f"{name}: " * (new.instances > 1) + reason)
+            (change, (f"{name}: " if new.instances > 1 else "") + reason)
             for name, levels in new.levels.items()
             if (pair := self._pair(old.levels.get(name, []), levels))
             for change, reason in [self._curves(*pair)]

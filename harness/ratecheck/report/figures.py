@@ -49,7 +49,7 @@ def render(plot: Plot, kind: str, transparent: bool = False) -> bytes:
         figure = Figure(figsize=(4.2, 3.0))
         axes = figure.add_axes((0.14, 0.15, 0.82, 0.75))
         (_map if plot.cells else _lines)(axes, plot)
-        axes.set_title(plot.title[:52] + "…" * (len(plot.title) > 52), loc="left")
+        axes.set_title(plot.title[:52] + ("…" if len(plot.title) > 52 else ""), loc="left")
         axes.set_xlabel(plot.xlabel)
         axes.xaxis.set_label_coords(0.5, -0.12)
         figure.savefig(buffer := io.BytesIO(), format=kind, dpi=200, transparent=transparent)
@@ -84,7 +84,7 @@ def save_all(results: Iterable[tuple[str, Result, Result | None]], folder: Path,
     for name, result, old in results:
         for plot in plots(result, old):
             stem = re.sub(r"[^\w.]+", "-", f"{name[-120:]} {plot.name}").strip("-.")
-            stem += f"-{len(paths)}" * (stem.lower() in paths)
+            stem += f"-{len(paths)}" if stem.lower() in paths else ""
             paths[stem.lower()] = path = folder / f"{stem}.{kind}"
             save(as_csv(plot) if kind == "csv" else render(plot, kind), path, FORMATS[kind])
     return list(paths.values())
@@ -134,7 +134,7 @@ def _lines(axes: Any, plot: Plot) -> None:
             label=label,
             color=INK,
             linestyle=":",
-            marker="_" * bool(np.isfinite(y).sum() < 3),
+            marker=("_" if np.isfinite(y).sum() < 3 else ""),
         )
         near = y[(y > low - 2 * reach) & (y < high + 2 * reach)]
         low, high = (

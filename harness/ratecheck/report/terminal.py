@@ -19,7 +19,7 @@ COLOURS = {Verdict.SUPPORTED: "green", Verdict.REFUTED: "red", Verdict.INCONCLUS
 
 def describe(result: Result) -> Text:
     """The verdict with its reason, the evidence, the experiment as read, and how to repeat it."""
-    name = f"{result.key}: " * (result.id != "claim")
+    name = f"{result.key}: " if result.id != "claim" else ""
     verdict = (result.verdict or "measured", f"bold {COLOURS[result.verdict]}")
     plot = text_map(result.cells) if result.cells else text_plot(result)
     facts = [*wording.facts(result), *[("replay", result.replay)] * bool(result.replay)]
@@ -40,7 +40,7 @@ def _situations(result: Result) -> Iterator[str]:
         lines = [f"{situation.name}: {situation.reason}" for situation in alike if situation in told]
         lines += textwrap.wrap("; ".join(situation.name for situation in alike if situation not in told), 95)
         yield from (f"  {wording.AUDITED[verdict] * (i == 0):<11}{line}" for i, line in enumerate(lines))
-    for code in [situation.code for situation in result.situations if situation.code][:1]:
+    if code := next((situation.code for situation in result.situations if situation.code), None):
         yield from ("", "The first departure, in Python:", "", *(f"    {line}" for line in code.splitlines()))
     yield from [""] * bool(result.situations)
 

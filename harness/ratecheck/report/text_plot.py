@@ -62,7 +62,9 @@ def text_map(cells: list[Cell]) -> list[str]:
         labels = [f"{y:g}" for y in reversed(ys)]
         if len(set(texts)) == 1:
             labels, texts = ["any"], texts[:1]
-        lines += [f"{rest[0]:>9}  {name} exponent, times -100" + f" ({legend})" * (name == "measured")]
+        lines += [
+            f"{rest[0]:>9}  {name} exponent, times -100" + (f" ({legend})" if name == "measured" else "")
+        ]
         lines += [f"{label:>9} |{text}" for label, text in zip(labels, texts, strict=True)]
     return [*lines, f"{first:>9}  {xs[0]:<{max(5 * len(xs) - 7, 1)}g}{xs[-1]:>6g}"]
 

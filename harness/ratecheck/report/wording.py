@@ -70,7 +70,7 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
     )
     yield from ((key, _short(value)) for key, value in result.experiment.items())
     yield from (("taken", _data(taken)) for taken in result.data)
-    yield from (("theory" * (i == 0), line) for i, line in enumerate(result.theory))
+    yield from ((("theory" if i == 0 else ""), line) for i, line in enumerate(result.theory))
 
 
 def _data(taken: DataTaken) -> str:

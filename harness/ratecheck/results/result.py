@@ -1,7 +1,7 @@
 """What a check returns. The terminal, the JSON file, the report and pytest all read this."""
 
 import enum
-import importlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -134,9 +134,10 @@ class Result:
     def __repr__(self) -> str:
         return f"<{self.verdict or 'measured'}: {self.claim or self.label}; {self.reason}>"
 
-    def _repr_html_(self) -> str:
-        """For notebooks. By name, since nothing else in this layer may need the report."""
-        return importlib.import_module("ratecheck.report.page").fragment(self)
+    @classmethod
+    def show_with(cls, as_html: Callable[["Result"], str]) -> None:
+        """Set how notebooks show results. The report lies above this module, and hands its function down."""
+        cls._repr_html_ = as_html  # type: ignore[attr-defined]
 
     @property
     def key(self) -> str:

@@ -11,6 +11,10 @@ Array = NDArray[Any]
 AT_ONCE = 1 << 15  # values, so that temporary arrays stay in the cache
 
 
+def first_true(mask: Array) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
 def z_for(level: float) -> float:
     """The normal quantile with this much probability above it."""
     return -NormalDist().inv_cdf(level)

@@ -1,6 +1,6 @@
 """The elementary functions in plain arithmetic, since one library call would end vector code.
 
-Each is within a few ulp over its whole range; tests/engines/test_elementary.py has the figures.
+Each is within a few ulp over its whole range; tests/engines/codegen/test_elementary.py has the figures.
 """
 
 import functools

@@ -156,7 +156,9 @@ class Linear:
         def of_rows(states: Array) -> Array:
             result = np.empty((len(states), 1, d, d))
             for i, point in enumerate(evaluate([system.query], self._inputs(states))[0]):
-                result[i, 0] = np.cov(system.row_gradients(point[None])[0].T, bias=True) / system.noise.batch
+                result[i, 0] = (
+                    np.cov(system.objective.row_gradients(point[None])[0].T, bias=True) / system.noise.batch
+                )
             return result
 
         return self._quadratic(of_rows if system.noise.batch else of_law)

@@ -17,6 +17,7 @@ from ratecheck.model.method.rules import Rule
 
 OF_THE_CLAIM = ("from", "to", "at", "vary", "versus")  # keys that both experiments of a comparison share
 OF_THE_DATA = ("target_column", "features", "header", "decimal")  # keys that say how to read the data
+PYTHON = "<Python "  # how `keys` begins the name of a value that no file can hold
 NO_FORMULAS = ("data", *OF_THE_DATA)
 SETTINGS_ELSEWHERE = {
     **dict.fromkeys(
@@ -134,7 +135,7 @@ class Experiment:
             plain = (
                 isinstance(self.data, list | np.ndarray) and len(self.data) <= 256 and not callable(self.loss)
             )
-            given["data"] = self.data if plain else f"<Python {type(self.data).__name__}>"
+            given["data"] = self.data if plain else f"{PYTHON}{type(self.data).__name__}>"
         values = {key: _plain(value) for key, value in given.items()}
         return {key: value for key, value in values.items() if value not in (None, {})}
 
@@ -169,7 +170,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if callable(value):
-        return f"<Python {getattr(value, '__name__', type(value).__name__)}>"
+        return f"{PYTHON}{getattr(value, '__name__', type(value).__name__)}>"
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
@@ -183,7 +184,7 @@ def table_of(key: str, value: Any) -> Mapping[str, Any]:
 
 def numbers(key: str, value: Any, most_axes: int = 1) -> np.ndarray:
     """The value as an array of finite numbers."""
-    wanted = "a number or a list of numbers" + ", or rows of equal length" * (most_axes > 1)
+    wanted = "a number or a list of numbers" + (", or rows of equal length" if most_axes > 1 else "")
     try:
         array = value if isinstance(value, np.ndarray) else np.array(_plain(value))
     except ValueError:

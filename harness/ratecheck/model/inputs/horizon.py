@@ -5,10 +5,13 @@ import inspect
 from typing import Any
 
 from ratecheck.expr import graph
+from ratecheck.expr.formula import reading
 from ratecheck.expr.graph import STEP, N, Node
 from ratecheck.expr.ops import Op
 from ratecheck.expr.sequences import Sequence, sequence_of
 from ratecheck.model.inputs.experiment import Experiment
+from ratecheck.model.inputs.keys import text_of
+from ratecheck.model.method.averaging import kind_of
 
 
 def takes_horizon(step: Any) -> bool:
@@ -21,7 +24,8 @@ def takes_horizon(step: Any) -> bool:
 
 
 def names_horizon(experiment: Experiment) -> bool:
-    suffix = str(experiment.iterate).strip().lower().startswith("suffix")
+    with reading("iterate", experiment.iterate):
+        suffix = kind_of(text_of(experiment.iterate)) == "suffix"
     return suffix or experiment.alone().mentions("T") or takes_horizon(experiment.step)
 
 

@@ -16,6 +16,10 @@ KINDS: dict[str, dict[str, str | None]] = {
 }
 
 
+def kind_of(text: str) -> str:
+    return formula.call(text, KINDS, "iterate")[0]
+
+
 def newest_part(text: str, scope: formula.Scope, last: int) -> Node:
     """The part that x_(n+1) has in the average of x_1..x_(n+1), in a run that ends at `last`."""
     name, given = formula.call(text, KINDS, "iterate")

@@ -36,7 +36,9 @@ def refuse_lower(loss: Loss, minimizer: Array, points: Array) -> None:
     lower = np.flatnonzero(np.isfinite(values) & (values < least - 1e-11 * (1 + abs(least))))
     if len(lower):
         best = lower[np.argmin(values[lower])]
-        point = ", ".join(f"{value:.10g}" for value in points[best][:6]) + ", ..." * (len(minimizer) > 6)
+        point = ", ".join(f"{value:.10g}" for value in points[best][:6]) + (
+            ", ..." if len(minimizer) > 6 else ""
+        )
         raise InputError(
             f"minimizer is not a minimiser: the loss is {least:.10g} there, and {least - values[best]:.3g} "
             f"lower at [{point}]; correct it, or give more digits"

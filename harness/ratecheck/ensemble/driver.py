@@ -1,0 +1,33 @@
+"""The one loop that hands jobs to engines."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ratecheck.engines.engine import Engine
+from ratecheck.engines.jobs import Job, Outcome
+from ratecheck.ensemble.runs import T, Work
+
+Progress = Callable[[int], None]  # told of path-steps as they are done
+
+
+def drive(works: Sequence[Work[T]], progress: Progress = lambda _: None) -> list[T]:
+    """Run the pieces of work side by side, so that an engine can take several of their jobs at once."""
+    return [value for _, value in sorted(_finishing(works, progress), key=lambda done: done[0])]
+
+
+def _finishing(works: Sequence[Work[T]], progress: Progress) -> Iterator[tuple[int, T]]:
+    waiting = list(range(len(works)))[::-1]
+    outcomes: dict[int, Outcome | None] = {}
+    while waiting or outcomes:
+        asked: dict[int, tuple[Engine, Job]] = {}
+        while outcomes or (waiting and len(asked) < min((e.together for e, _ in asked.values()), default=1)):
+            i, outcome = outcomes.popitem() if outcomes else (waiting.pop(), None)
+            try:
+                with np.errstate(all="ignore"):  # overflow is a finding, and is looked for where it matters
+                    asked[i] = works[i].send(outcome)  # type: ignore[arg-type]
+            except StopIteration as end:
+                yield i, end.value
+        for engine in {engine: None for engine, _ in asked.values()}:
+            places = [i for i in asked if asked[i][0] is engine]
+            outcomes |= zip(places, engine.advance([asked[i][1] for i in places], progress), strict=True)

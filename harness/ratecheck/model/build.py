@@ -1,0 +1,142 @@
+"""From an experiment's keys to a system."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from ratecheck.errors import InputError
+from ratecheck.expr import formula, graph
+from ratecheck.expr.formula import reading
+from ratecheck.expr.graph import N, Node
+from ratecheck.expr.ops import Op
+from ratecheck.model.data.columns import read_data
+from ratecheck.model.inputs.experiment import Experiment, mentions, numbers
+from ratecheck.model.inputs.horizon import names_horizon
+from ratecheck.model.inputs.keys import RESERVED, read_let, read_rule, text_of
+from ratecheck.model.inputs.named_losses import loss_name, written_out
+from ratecheck.model.inputs.span import Span
+from ratecheck.model.method import reshuffle
+from ratecheck.model.method.averaging import kind_of
+from ratecheck.model.method.noise import Noise, draws, read_noise
+from ratecheck.model.method.rules import Rule, read_method
+from ratecheck.model.problem.loss import coordinates
+from ratecheck.model.problem.objective import Objective
+from ratecheck.model.system import AVERAGE, System
+
+
+def read_system(stated: Experiment, horizon: int | None = None) -> System:
+    """An experiment that names T is read at this horizon, or else at one that stands for all."""
+    for key in ("loss", "step"):
+        if getattr(stated, key) is None:
+            where = "above the first table" if key in stated.versus else "as a key"
+            raise InputError(f"'{key}' is missing: give it {where} or as --{key}")
+    system = _before_the_step(stated, horizon)
+    while True:  # a variable is a vector if its update is one, which can make others vectors in turn
+        system = _with_step(system)
+        sizes = {name: new.size for name, new in system.update.items() if new.size > system.state[name].size}
+        if not sizes:
+            break
+        longer = {name: graph.var(name, size) for name, size in sizes.items()}
+        system = dataclasses.replace(system, state={**system.state, **longer})
+    if not all(np.isfinite(value).all() for value in system.first.values()):
+        raise InputError("the rule's state is undefined at the start")
+    n = np.unique(np.r_[1:257, np.floor(2 ** np.arange(8, 16.1, 0.25))])
+    system.check_schedules(n[n < (system.horizon or system.span.last or np.inf)])
+    return system
+
+
+def for_horizon(system: System, horizon: int) -> System:
+    """The run that ends at this T."""
+    try:
+        return read_system(system.stated, horizon)
+    except InputError as error:
+        raise InputError(f"with T = {horizon}: {error}; 'from' sets the first T") from None
+
+
+def _before_the_step(stated: Experiment, horizon: int | None) -> System:
+    experiment = written_out(stated)
+    growing = mentions(experiment.dimension, "T")
+    if horizon is None and names_horizon(experiment):
+        horizon = 16 if growing else 1 << 20
+    data = None
+    if experiment.data is not None and not callable(experiment.loss):
+        data = read_data(experiment, two_classes=loss_name(stated) == "logistic")
+    let = read_let(experiment, graph.param("T", horizon) if horizon else None, data.rows if data else None)
+    objective = Objective.read(experiment, let, data)
+    experiment, x = _with_defaults(experiment, objective, growing), objective.loss.x
+    span = Span.read(experiment, {name: value for name, value in let.items() if name != "T"})
+    rule, coefficients = _read_rule(experiment, let)
+    starts = _read_starts(experiment, rule, {**let, **coordinates(x)})
+    with reading("iterate", experiment.iterate):
+        if kind_of(text_of(experiment.iterate)) != "last":
+            starts[AVERAGE] = x
+    starts = {"x": x, **starts}
+    state = {name: graph.var(name, start.size) for name, start in starts.items()}
+    return System(
+        stated, experiment, objective, let, horizon, growing, span, rule, coefficients, state, starts
+    )
+
+
+def _with_defaults(experiment: Experiment, objective: Objective, growing: bool) -> Experiment:
+    method, noise, start = experiment.method, experiment.noise, experiment.start
+    if method is None and experiment.rule is None:
+        method = "sgd"
+    if noise is None:
+        noise = "minibatch(1)" if objective.loss.rows else "gaussian(1)"
+    if not growing:
+        start = objective.start
+    return dataclasses.replace(experiment, start=1 if start is None else start, method=method, noise=noise)
+
+
+def _read_rule(experiment: Experiment, let: formula.Scope) -> tuple[Rule, Mapping[str, Node]]:
+    if experiment.rule is None:
+        with reading("method", experiment.method):
+            return read_method(text_of(experiment.method), {**let, "n": N})
+    if experiment.method is not None:
+        raise InputError("give either method or [rule], not both")
+    return read_rule(experiment.rule), {}
+
+
+def _read_starts(experiment: Experiment, rule: Rule, scope: formula.Scope) -> dict[str, Node]:
+    with reading("rule", "state"):
+        starts = {name: formula.read(text_of(text), scope) for name, text in rule.state.items()}
+    for name in starts.keys() & RESERVED:
+        raise InputError(f"'{name}' cannot name a rule's state; choose another name")
+    for name, value in experiment.initial.items():
+        if name not in starts:
+            raise InputError(f"[initial] sets '{name}', and the rule's state is {list(starts)}")
+        starts[name] = graph.param(name, numbers(f"[initial] {name}", value))
+    return starts
+
+
+def _with_step(system: System) -> System:
+    x, state, batch, others = system.x, dict(system.state), None, {}
+    with reading("query", system.rule.query):
+        query = graph.spread(formula.read(system.rule.query, {**system.rule_names, **state}), x.size)
+    noise = _read_noise(system, query)
+    if noise.reshuffled:
+        state[reshuffle.KEY] = graph.var(reshuffle.KEY, reshuffle.WORDS)
+        batch, others[reshuffle.KEY] = reshuffle.reshuffled(system.loss.rows, noise.batch)
+    elif noise.batch:
+        batch = graph.apply(Op.FLOOR, abs(draws(noise.batch)) * graph.param("rows", system.loss.rows))
+    system = dataclasses.replace(
+        system, state=state, query=query, noise=noise, batch=batch, bookkeeping=others
+    )
+    step, update = system.step_with(noise.added, batch)
+    if update["x"].size > x.size:
+        raise InputError(f"the update gives x {update['x'].size} coordinates, and it has {x.size}")
+    if "g_sq_sum" in update:
+        state = {**state, "g_sq_sum": graph.var("g_sq_sum")}
+    return dataclasses.replace(system, state=state, step=step, update=update)
+
+
+def _read_noise(system: System, query: Node) -> Noise:
+    text, rows = system.experiment.noise, system.loss.rows
+    with reading("noise", text):
+        noise = read_noise(text_of(text), {**system.let, **coordinates(query), "n": N}, query.size)
+        if noise.batch and not rows:
+            raise InputError("a minibatch needs a loss over data")
+        if noise.reshuffled and noise.batch > rows:
+            raise InputError(f"the data have only {rows} rows")
+    return noise

@@ -36,8 +36,16 @@ def test_a_true_claim_says_how_many_instances_it_tried(seed):
 
 
 def test_an_undecided_instance_that_looks_false_withholds_support():
-    """At c = 0.5 the gap is log(n)/n."""
-    assert check(CLAIM, varied("c/(n + 1)", c="0.5..1.5")).verdict == "inconclusive"
+    """At c = 0.3 the exponent is off by 0.03, which is under the margin."""
+    assert check("E[gap] = O(n^-0.63)", varied("c/(n + 1)", c="0.3..1.5")).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("let", "verdict"), [({}, "refuted"), ({"mu": 1, "L": 8}, "supported")])
+def test_a_family_spans_decades_of_curvature_unless_let_narrows_it(let, verdict, seed):
+    """Steps 2/n give the rate 1/n only where mu is over 1/4."""
+    result = check(CLAIM, Experiment(loss="quadratic", step="2/(n + 40)", let=let), seed=seed)
+    assert result.verdict == verdict
+    assert ("L from" in result.reason) == bool(let)
 
 
 def test_many_exact_bounds_do_not_fail_by_chance(seed):

@@ -24,7 +24,7 @@ test_mine = Theorem(
     id="mine", source="a test", statement="The gap follows the step.",
     assumes=[assumptions.lipschitz_gradient],
     printed=ForAll("", [st.builds(case, families.one_well(), st.just("step"))], instances=2),
-    corrected=Tight("", on_square("n^-0.5", step="1e-4/sqrt(n)", noise="none")),
+    corrected=Tight("", on_square("n^-0.5", step="100/sqrt(n)")),
     tight=Tight("", on_square("n^-0.5", loss="x^4")),
     false_variant=Counterexample("", on_square("n^-0.4")),
 )
@@ -43,7 +43,7 @@ def test_the_plugin_fails_whatever_is_not_as_expected(pytester, options):
         "*does not meet: the gradient is Lipschitz",
         "expected refuted",
         "*replay*pytest test_own.py::mine::corrected*--rate-seed 3",
-        "mine*supported*inconclusive (unexpected)*n^-0.50 / n^-0.*2*",
+        "mine*supported*inconclusive (unexpected)*overflowed*",
     ):
         result.stdout.fnmatch_lines([line])
 

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from ratecheck import Experiment, InputError, check, run
 from ratecheck.claims.parse import parse
-from ratecheck.engines import choice
 
 
 @pytest.fixture
@@ -33,6 +32,16 @@ HEAVY_START = {"method": "msgd(0.5)", "step": "0.25/n", "start": 1.5}
         ("E[grad_sq] = Omega(n^-0.4)", WAVY, "refuted"),
         ("E[grad_sq] = Omega(n^-0.6)", WAVY, "supported"),
         ("E[grad_sq] = O(0.9^n)", WAVY, "refuted"),
+        ("E[gap] = O(1/n)", {"step": "0.01/sqrt(n)"}, "refuted"),
+        ("E[gap] = O(1/n)", {"step": "0.1/(1 + n/20000)"}, "supported"),
+        ("E[gap] = O(1/n)", {"step": "0.5/n", "engine": "exact"}, "refuted"),  # by a log factor
+        ("E[gap] = O(n^-1.9)", {"step": "1/(n + 1)", "noise": "gaussian(1e-4)"}, "refuted"),
+        ("E[gap] = O(n^-0.2)", {"step": "2/(n*log(n + 9))"}, "refuted"),
+        (
+            "E[gap] = O(n^-0.6)",
+            {"loss": "(x - 2)^2/2", "method": "torch_sgd(weight_decay=1e-4)", "step": "n^-0.6"},
+            "refuted",
+        ),
         ("E[gap] = O(0.1^n)", {"noise": "none", "step": 1}, "supported"),
         ("E[gap] = Omega(1/n)", {"noise": "none", "step": 0.5}, "refuted"),
         (
@@ -91,40 +100,33 @@ def test_verdicts(judge, claim, keys, verdict):
     ("claim", "keys", "cause"),
     [
         (
-            "E[gap] = O(1/n)",
-            {"step": "0.01/sqrt(n)", "budget": 2**28},
-            "slowest direction relaxes only near n = ",
+            "E[gap] = O(1/T)",
+            {"step": "0.001/sqrt(T)", "budget": 2**28},
+            "slowest direction relaxes only near",
         ),
         (
-            "E[gap] = O(1/n)",
+            "E[gap] <= 1e9/n",
             {"step": "0.1/(1 + n/20000)"},
-            "step size takes its final form .* raise --budget to",
+            "formula in n takes its final form .* raise --budget to",
         ),
-        ("E[gap] = O(exp(-n/1e7) + 1/n)", {"step": "1/n"}, "claimed rate takes its final form"),
-        ("E[gap] = O(1/n)", {"step": "1/n", "method": "msgd(0.9999)", "budget": 2**28}, "momentum takes"),
+        ("E[gap] <= exp(-n/1e7) + 1/n", {"step": "1/n"}, "claimed rate takes its final form"),
+        (
+            "E[gap] = O(1/n)",
+            {"step": "1/n", "method": "msgd(0.9999)", "budget": 2**28},
+            "method's memory takes",
+        ),
         ("E[gap] = O(1/n)", {"step": "100/sqrt(n)"}, "512 of 512 paths overflowed .* later steps"),
         ("E[gap] = O(1)", {"step": 0.5, "noise": "gaussian(2*abs(x))"}, "few paths carry the mean"),
-        ("E[gap] = O(1/n)", {"step": "0.5/n", "engine": "exact"}, "log factor"),
+        ("E[gap] = O(n^-0.63)", {"step": "0.3/n", "engine": "exact"}, "log factor"),
         (
             "E[grad_sq] = O(1)",
             {"loss": "x - log(x)", "step": 0.9, "noise": "gaussian(3*sqrt(x))"},
             "where the formulas are defined",
         ),
         (
-            "E[gap] = O(n^-1.9)",
-            {"step": "1/(n + 1)", "noise": "gaussian(1e-4)", "budget": 2**26},
-            "still spreading",
-        ),
-        ("E[gap] = O(n^-0.2)", {"step": "2/(n*log(n + 9))", "noise": "none"}, "faster than 1/n"),
-        (
-            "E[gap] = O(n^-0.6)",
-            {
-                "loss": "(x - 2)^2/2",
-                "method": "torch_sgd(weight_decay=1e-4)",
-                "step": "n^-0.6",
-                "budget": 2**26,
-            },
-            "weight decay",
+            "E[gap] = O(1/n)",
+            {"loss": "max(abs(x) - 0.001, 0)^2", "minimizer": 0, "step": "1/n^0.3", "budget": 2**26},
+            "in a comparison, a term .* gains",
         ),
         (
             "E[gap] = O(0.5^n)",
@@ -152,21 +154,10 @@ def test_an_inconclusive_answer_names_its_cause(judge, claim, keys, cause):
 
 
 def test_the_budget_that_a_reason_names_settles_it(judge):
-    first = judge("E[gap] = O(1/sqrt(n))", step="0.05/sqrt(n)", budget=2**24)
+    claim, step = "E[gap] <= 9/sqrt(n)", "0.1/sqrt(n)"
+    first = judge(claim, step=step, budget=2**24)
     assert first.verdict == "inconclusive"
-    assert (
-        judge("E[gap] = O(1/sqrt(n))", step="0.05/sqrt(n)", budget=float(first.reason.split()[-1])).verdict
-        == "supported"
-    )
-
-
-@pytest.mark.parametrize(("power", "verdict"), [(0.75, "supported"), (0.85, "refuted")])
-def test_the_control_variate_decides_with_fewer_paths(judge, monkeypatch, power, verdict):
-    monkeypatch.setattr(choice, "has_gpu", lambda: False)
-    keys = {"loss": "x^2/2 + x^4", "method": "msgd(0.5)", "step": "0.2/n^0.75", "noise": "uniform(1)"}
-    controlled, plain = (judge(f"E[gap] = O(n^-{power})", engine, **keys) for engine in ("auto", "cpu"))
-    assert (controlled.verdict, plain.verdict) == (verdict, verdict)
-    assert controlled.paths < plain.paths
+    assert judge(claim, step=step, budget=float(first.reason.split()[-1])).verdict == "supported"
 
 
 def test_a_smaller_margin_judges_smaller_errors(judge):

@@ -17,7 +17,7 @@ def test_each_kind_gets_its_pictures(results):
     assert (
         found["rate"] == found["bound"] == found["hitting"] == found["versus"] == ["curve", "ratio", "slope"]
     )
-    assert (found["almost_sure"][1], found["sweep"]) == ("excursions", ["measured", "claimed"])
+    assert (found["almost_sure"][1], found["sweep"]) == ("far", ["measured", "claimed"])
 
 
 @pytest.mark.parametrize(("kind", "magic"), [("pdf", b"%PDF"), ("png", b"\x89PNG"), ("svg", b"<?xml")])

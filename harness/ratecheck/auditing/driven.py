@@ -8,8 +8,8 @@ import numpy as np
 from ratecheck.auditing.subject import Factory, Subject, torch
 from ratecheck.engines.codegen.philox import Stream
 from ratecheck.engines.cpu import launch as cpu
-from ratecheck.engines.jobs import Outcome
-from ratecheck.ensemble.runs import Run, Simulation, Work
+from ratecheck.engines.jobs import Job, Outcome
+from ratecheck.ensemble.runs import TRACES, Run, Simulation, Work
 from ratecheck.ensemble.settings import Settings
 from ratecheck.ensemble.trial import Trial
 from ratecheck.expr.ops import Array
@@ -47,6 +47,7 @@ class _Batch:
 
     def __init__(self, factory: Factory, ids: Array, seed: int) -> None:
         self.ids, self.seed, self.n, self.total = ids, seed, 1, np.zeros(len(ids))
+        self.traces = np.zeros((2, len(ids)))  # the sums of x and of the noise
         self.param = torch.nn.Parameter(torch.ones(len(ids), dtype=torch.float64))
         self.subject = Subject(factory, [self.param], LR)
 
@@ -63,6 +64,7 @@ class _Batch:
             ]:
                 x = self.x
                 self.total += x * x
+                self.traces += x, noise
                 self.param.grad = torch.from_numpy(x + noise)
                 self.subject.step()
         self.n = stop
@@ -84,23 +86,20 @@ class Driven(Simulation):
     def __init__(self, like: Simulation, trial: "DrivenTrial") -> None:
         super().__init__(like.engine, like.program, like.seed, like.checkpoints)
         self.engine_name, self._trial = "the optimiser", trial
-        self._batches: list[_Batch] = []
+        self._batches: dict[int, _Batch] = {}  # by the first id of each
 
-    def _begin(self, ids: Array, due: Array, steps: int) -> Work[Outcome]:
-        parts = np.split(ids, 1 if self._trial.together else len(ids))
-        new = [_Batch(self._trial.factory, part, self.seed) for part in parts]
-        self._batches += new
-        return self._advance(new, due, steps)
-
-    def _continue(self, due: Array, steps: int) -> Work[Outcome]:
-        return self._advance(self._batches, due, steps)
-
-    def _advance(self, batches: list[_Batch], due: Array, steps: int) -> Work[Outcome]:
+    def _run(self, job: Job) -> Work[Outcome]:
         yield from ()
-        self._trial.ledger.spent += sum(len(batch.ids) * (steps - batch.n) for batch in batches)
-        records = np.concatenate([batch.record(due, steps) for batch in batches], axis=2)
-        state = np.repeat(self.program.first[:, None], records.shape[2], axis=1)
-        state[self.program.slots["x"]] = np.concatenate([batch.x for batch in batches])
+        trial, slots = self._trial, self.program.slots
+        if int(job.ids[0]) not in self._batches:
+            parts = np.split(job.ids, 1 if trial.together else len(job.ids))
+            self._batches |= {int(part[0]): _Batch(trial.factory, part, self.seed) for part in parts}
+        batches = [batch for first, batch in self._batches.items() if job.ids[0] <= first <= job.ids[-1]]
+        trial.ledger.spent += len(job.ids) * (job.stop - job.start)
+        records = np.concatenate([batch.record(job.checkpoints, job.stop) for batch in batches], axis=2)
+        state = self.program.flat({"x": np.concatenate([batch.x for batch in batches])[:, None]})
+        for i, name in enumerate(TRACES):
+            state[slots[name]] = np.concatenate([batch.traces[i] for batch in batches])
         return Outcome(state, records[:, : len(self.program.outputs)])
 
 

@@ -96,7 +96,7 @@ class Request:
             result = Search(self.claim, self.space, self.settings, progress).run()
         else:
             result = run_checks([self.first], progress)[0]
-        # "auto" is more than a choice of engine: only it uses a control variate.
+        # "auto" is more than a choice of engine: only it moves from the exact engine to a far run.
         engine = result.engine if isinstance(self.claim, Measure) else self.settings.engine
         line = replay.command(
             [self._verb, *self._words, *replay.flags(self._sizes)],
@@ -115,7 +115,12 @@ def _measuring(claim: Claim, size: tuple[int, int]) -> Measure:
 
 def _sums(system: System | None) -> list[str]:
     """Whether the sums of the steps and of their powers converge."""
-    if not system or not system.schedule or system.step_trends[0] is not system.schedule:
+    if (
+        not system
+        or not system.schedule
+        or not system.step_form
+        or system.step_trends[0] is not system.schedule
+    ):
         return []
     form = Asymptote.of(system.schedule)
     ends = {power: "< ∞" if form.summable(power) else "= ∞" for power in (1, 2)}

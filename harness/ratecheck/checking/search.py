@@ -19,7 +19,8 @@ from ratecheck.instances import drawing
 from ratecheck.instances.space import Range, Space
 from ratecheck.results.result import Result, Verdict
 
-EXAMPLES, MOST_LOOKS = 32, 80  # drawn; and looked at in all, with the shrinking
+SPREAD = {True: 8, False: 48}  # points spread evenly over the ranges, by whether there is noise to pay for
+EXAMPLES, MOST_LOOKS = 32, 128  # drawn; and looked at in all, with the shrinking
 EVERY = 64  # a list of up to this many is gone through
 CONFIRMATIONS = 4
 Values = Mapping[str, Any]
@@ -45,10 +46,13 @@ class Search:
         self.claim, self.space, self.settings, self.progress = claim, space, settings, progress
         self._ranges = {name: axis for name, axis in space.axes.items() if isinstance(axis, Range)}
         self.seen: dict[str, tuple[Values, Result]] = {}
+        self._noisy = True
         self.simplest: str | None = None  # the failing instance that shrinking found last
 
     def _look(self, values: Values, settings: Settings) -> Result:
-        result = run_checks([check_of(self.claim, self.space, values, settings)], self.progress)[0]
+        check = check_of(self.claim, self.space, values, settings)
+        self._noisy = any(trial.noisy for trial in check.trials)
+        result = run_checks([check], self.progress)[0]
         self.seen[named(values)] = values, result
         return result
 
@@ -70,10 +74,31 @@ class Search:
         with contextlib.suppress(drawing.Found):
             for values in [] if space.family else space.grid(2)[: EVERY if space.size <= EVERY else 16]:
                 self._visit(values)
+            for spread in self._spread():
+                self._visit(spread)
             if space.size > EVERY:
                 drawing.explore(drawing.instances(space), self._visit, self.settings.seed, EXAMPLES)
             if self.simplest is None:
                 self._climb()
+
+    def _spread(self) -> list[Values]:
+        """A Kronecker sequence, which leaves no wide gap for a failure to hide in."""
+        if self.space.family or not self._ranges:
+            return []
+        first, count = next(iter(self.seen.values()))[0], SPREAD[self._noisy]
+        offsets = np.random.default_rng(self.settings.seed).random(len(self._ranges))
+        strides = ((1 + 5**0.5) / 2) ** (1 / np.arange(1, len(offsets) + 1))
+        shares = (offsets + np.outer(np.arange(count), strides)) % 1
+        return [
+            {
+                **first,
+                **{
+                    name: axis.at(share, 3)
+                    for (name, axis), share in zip(self._ranges.items(), row.tolist(), strict=True)
+                },
+            }
+            for row in shares
+        ]
 
     def _climb(self) -> None:
         """From the instance that is nearest to failing, in ever smaller moves along each range."""
@@ -134,6 +159,17 @@ class Search:
             claim_file=replay.claim_file(result.claim, result.experiment, self.settings),
         )
 
+    def _spanned(self) -> str:
+        """The ranges of a family's constants."""
+        known = [values["loss"].constants for values, _ in self.seen.values() if "loss" in values]
+        for constants in known:
+            if constants.keys() >= {"L", "mu"}:
+                constants["L/mu"] = constants["L"] / constants["mu"]
+        names = dict.fromkeys(name for constants in known for name in constants)
+        found = {name: [constants[name] for constants in known if name in constants] for name in names}
+        spans = [f"{name} from {min(values):.2g} to {max(values):.4g}" for name, values in found.items()]
+        return f" ({', '.join(spans)})" if spans else ""
+
     def _unrefuted(self) -> Result:
         suspects = self._suspects()
         name = suspects[0] if suspects else max(self.seen, key=lambda name: self.seen[name][1].nearness)
@@ -142,7 +178,8 @@ class Search:
         looks_false = any(_looks_false(self.seen[name][1], self.settings.margin) for name in suspects)
         allowed = 0 if math.isfinite(self.space.size) else tried // 2
         verdict = Verdict.INCONCLUSIVE if looks_false or len(suspects) > allowed else Verdict.SUPPORTED
-        reason = f"no counterexample in {tried} instances, of which {len(suspects)} stayed undecided"
+        reason = f"no counterexample in {tried} instances{self._spanned()}"
+        reason += f", of which {len(suspects)} stayed undecided"
         return self._summed_up(worst, verdict=verdict, reason=f"{reason}; with {name}, {worst.reason}")
 
 
@@ -151,6 +188,8 @@ def _looks_false(result: Result, margin: float) -> bool:
         return True
     if result.exponent and result.predicted_exponent is not None:
         return result.nearness - (result.exponent.high - result.exponent.estimate) > 0.3 * margin
+    if not any(result.curve.mean):  # it starts at the minimiser and stays there
+        return False
     return result.closeness is None or result.closeness > 1
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from ratecheck.claims.claim import Claim
 from ratecheck.errors import InputError
 from ratecheck.expr.spelling import names_in
+from ratecheck.instances.space import FIXABLE, Space
 from ratecheck.model.inputs.experiment import OF_THE_DATA, SETTINGS_ELSEWHERE, Experiment, mentions
 from ratecheck.model.inputs.keys import ROW_NAMES
 from ratecheck.model.inputs.named_losses import written_out
@@ -17,8 +18,11 @@ def unused(claim: Claim, experiment: Experiment) -> dict[str, str]:
     found = dict(_unused_of_data(experiment)) | dict(claim.unused_keys(experiment))
     rest = without(experiment, found)
     rival_lets = rest.versus.get("let", {})
+    fixed = (
+        Space(claim.text, dataclasses.replace(rest, vary={})).fixed if rest.let.keys() & set(FIXABLE) else {}
+    )
     for name in (*rest.let, *rival_lets):
-        if not (mentions(claim.text, name) or rest.mentions(name)):
+        if not (name in fixed or mentions(claim.text, name) or rest.mentions(name)):
             found[f"let.{name}"] = _unused_name(name, rest)
     return found
 

@@ -1,25 +1,32 @@
 """Almost sure convergence: m -> 0 a.s.
 
-Means and quantiles converge even when every path keeps jumping, so this counts excursions: the octaves in
-which a path exceeds a level.
+Under light-tailed noise, a mean that falls as a power of n takes almost every path with it, by the
+Borel–Cantelli lemma, so a far run decides. Otherwise means and quantiles can converge while every path keeps
+jumping, so this counts excursions: the octaves in which a path exceeds a level.
 """
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ratecheck.claims.claim import AboutRuns
-from ratecheck.claims.rate import VACUOUS
-from ratecheck.claims.running import has_mean, reconciled, terms_of
-from ratecheck.diagnostics.large_jumps import Kicks, kicks
+from ratecheck.claims.running import has_mean, is_plain, reconciled, terms_of
+from ratecheck.diagnostics.checklist import Checklist, real_run_checklist
+from ratecheck.diagnostics.collapse import VACUOUS
+from ratecheck.diagnostics.conditions import Part
+from ratecheck.diagnostics.ending import ending
+from ratecheck.diagnostics.fates import search_fates
+from ratecheck.diagnostics.large_jumps import Jumps, large_jumps
 from ratecheck.diagnostics.overflow import overflow
-from ratecheck.diagnostics.settling import Settling, settle
 from ratecheck.engines.lowering import Tally
 from ratecheck.ensemble.looks import Finding, More, look, undecided
 from ratecheck.ensemble.runs import Run, Work
+from ratecheck.ensemble.settling import Settling, settle
 from ratecheck.ensemble.trial import SHORTEST, Trial
 from ratecheck.ensemble.windows import exponent
-from ratecheck.expr.graph import apply
+from ratecheck.expr.graph import STEP, apply
 from ratecheck.expr.ops import Array, Op
 from ratecheck.results.result import Curve, Result, Verdict, count
 from ratecheck.stats.excursions import Excursions, ladder
@@ -41,20 +48,80 @@ class AlmostSure(AboutRuns):
     kind, pathwise = "almost_sure", True
 
     def judge(self, trial: Trial) -> Work[Result]:
+        result = (yield from self.by_the_mean(trial)) or (yield from self._by_excursions(trial))
+        if result.verdict is Verdict.SUPPORTED and has_mean(trial):
+            return reconciled(result, (yield from self.judge(terms_of(trial))), decisive=False)
+        if result.verdict is Verdict.INCONCLUSIVE and is_plain(trial):  # both go to 0 if their terms do
+            found = yield from self.judge(terms_of(trial))
+            return reconciled(result, found, decisive=found.verdict is Verdict.SUPPORTED)
+        return result
+
+    def by_the_mean(self, trial: Trial, share: float = 1 / 2) -> Work[Result | None]:
+        system, noise = trial.system, trial.system.noise
+        light = noise.light
+        fades = light or large_jumps(system, dict(system.first), trial.metric) is Jumps.FADE
+        if not fades and (noise.heavy or not noise.tail):
+            return None
+        if system.running:
+            return None
+        sized = Trial(system, f"abs({trial.name})", trial.settings, expectation=False)
+        sized.ledger = trial.ledger
+        found = yield from ending(sized, functools.partial(_find_in_parts, trial), share)
+        if not found or (found.finding.verdict is Verdict.INCONCLUSIVE and not (light and trial.noisy)):
+            return None
+        if found.finding.verdict is Verdict.SUPPORTED and not fades:
+            return None
+        told = found.told(f"the mean of {trial.name}")
+        endings = {
+            Verdict.SUPPORTED: ", and large deviations from it are too rare to go on",
+            Verdict.REFUTED: ", so it does not tend to 0",
+            Verdict.INCONCLUSIVE: f", but {found.finding.reason}",
+        }
+        return found.result(told + endings[found.finding.verdict])
+
+    def _by_excursions(self, trial: Trial) -> Work[Result]:
         size = abs(trial.metric)
         peak, total = Tally(0, lambda top: apply(Op.MAX, size, top)), Tally(0, lambda total: total + size)
-        run = trial.run({"max": peak, "sum": total})
+        run = trial.run({"max": peak, "sum": total}, traced=True)
         settling = yield from settle(trial, run)
-        finding = yield from look(trial, run, settling.first_look(trial), lambda: _find(trial, run, settling))
+        fate, checklist = (yield from search_fates(trial)), Checklist({})
+
+        def find() -> Finding:
+            nonlocal checklist
+            if run.overflowed:
+                return overflow(trial, run, Verdict.REFUTED)
+            checklist = real_run_checklist(trial, run, settling, fate)
+            return _find(trial, run, settling, checklist)
+
+        finding = yield from look(trial, run, settling.first_look(trial), find)
         seen = None if settling.collapsed else exponent(run, trial.settings)
         since = max(1, run.steps // 512)
         shares = _share_curves(trial, run)
-        result = run.result(
-            finding.verdict, finding.reason, since, exponent=seen, closeness=finding.closeness, others=shares
-        )
-        if result.verdict is Verdict.SUPPORTED and has_mean(trial):
-            return reconciled(result, (yield from self.judge(terms_of(trial))), decisive=False)
-        return result
+        details: dict[str, Any] = {"exponent": seen, "closeness": finding.closeness, "others": shares}
+        return run.result(finding.verdict, finding.reason, since, conditions=checklist.report(), **details)
+
+
+def _find_in_parts(trial: Trial, parts: list[Part], checklist: Checklist, run: Run) -> Finding:
+    settings, least = trial.settings, trial.settings.margin / 2
+    z, step = z_for(settings.refuting_level()), trial.system.step_form
+    barely = bool(step and step.vanishes and step.power > -2 * settings.margin)
+
+    def stays(part: Part) -> bool:
+        level = part.logs[0] >= 0 and not barely and part.trend.slope.value > -least / 3
+        return part.trend.rises(least, z) or (level and part.trend.rises(-least, z))
+
+    if not checklist.doubt(about_falling_slowly=True) and any(map(stays, parts)):
+        return Finding(Verdict.REFUTED, "")
+    if doubt := checklist.doubt():
+        return doubt
+    open_ = [part for part in parts if not (-part.trend).rises(least, settings.z_support)]
+    if not open_:
+        return Finding(Verdict.SUPPORTED, "")
+    more = More.STEPS if open_[0].trend.bends(settings.margin) or not run.sampled else More.PATHS
+    hopeless = open_[0].cause or barely or open_[0].logs[0] < 0
+    return undecided(
+        "it falls too slowly to tell its limit from a small constant", None if hopeless else more
+    )
 
 
 def _share_curves(trial: Trial, run: Run) -> dict[str, Curve]:
@@ -71,20 +138,23 @@ def _share_curves(trial: Trial, run: Run) -> dict[str, Curve]:
     return curves
 
 
-def _find(trial: Trial, run: Run, settling: Settling) -> Finding:
-    if run.overflowed:
-        return overflow(trial, run, Verdict.REFUTED)
+def _find(trial: Trial, run: Run, settling: Settling, checklist: Checklist) -> Finding:
     if settling.obstacle:
         return undecided(settling.obstacle)
+    for part in checklist.parts:
+        if part.trend.slope.low(3) >= 0:
+            return Finding(Verdict.REFUTED, f"{trial.name} does not tend to 0, because of {part.cause}")
     if run["max"].max() <= settling.floor:
         return VACUOUS
-    law = kicks(trial.system, {name: value[0] for name, value in settling.state.items()})
-    if settling.collapsed and run["max"][-1].max() <= settling.floor and law is not Kicks.PERSIST:
+    law = large_jumps(trial.system, {name: value[0] for name, value in settling.state.items()}, trial.metric)
+    if settling.collapsed and run["max"][-1].max() <= settling.floor and law is not Jumps.PERSIST:
         return Finding(
             Verdict.SUPPORTED, f"{trial.name} is 0, up to rounding, on every path by n = {count(run.steps)}"
         )
     if run.steps < SHORTEST:
         return undecided("some paths are still moving", More.STEPS)
+    if doubt := checklist.doubt(about_falling_slowly=True):
+        return doubt
     peaks = np.maximum(by_octave(run, "max", np.maximum), settling.floor)
     # A limit above 0 shows first in the octaves' means, and jumps that go on only in their peaks.
     means = np.maximum(
@@ -97,18 +167,22 @@ def _find(trial: Trial, run: Run, settling: Settling) -> Finding:
     z = z_for(trial.settings.refuting_level(len(levels + of_means)))
     for level in levels + of_means:
         if level.level > settling.floor and level.persist(z):
-            if law is Kicks.LINGER:
+            if law is Jumps.LINGER:
                 return undecided(
                     "excursions are not seen to thin out, but the noise law says that they do, very slowly"
                 )
+            falls = (
+                _root_trend(means.mean(1) ** 0.25, trial.settings.margin).slope.high(3)
+                < -trial.settings.margin
+            )
+            if law is Jumps.FADE and falls and trial.metric.varies & STEP:
+                return undecided("excursions are not seen to thin out, but a typical path's mean falls")
             return Finding(Verdict.REFUTED, f"excursions do not thin out: {_shares(trial, level)}")
-    if law is Kicks.PERSIST:
+    if law is Jumps.PERSIST:
         return undecided(
             "the noise law gives jumps that never fade, but too small or rare to see here", More.PATHS
         )
-    if settling.destination and settling.destination.floor:
-        return undecided(settling.destination.floor, More.STEPS)
-    return _support(trial, run, peaks, means.mean(1), levels)
+    return checklist.doubt() or _support(trial, run, peaks, means.mean(1), levels)
 
 
 def _shares(trial: Trial, level: Excursions) -> str:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ratecheck.claims.claim import AboutRuns
-from ratecheck.claims.rate import VACUOUS, Rate
-from ratecheck.diagnostics.doubts import FEW_PATHS, few_carry
+from ratecheck.claims.rate import Rate
+from ratecheck.diagnostics.collapse import VACUOUS
 from ratecheck.diagnostics.infinite_mean import infinite_mean
 from ratecheck.diagnostics.overflow import overflow
+from ratecheck.diagnostics.sampling import FEW_PATHS, few_carry
 from ratecheck.ensemble.looks import Finding, More, look, next_size, undecided
 from ratecheck.ensemble.runs import Work, grid
 from ratecheck.ensemble.trial import SHORTEST, Trial
@@ -50,13 +51,16 @@ class Bound(AboutRuns):
         if early.verdict is Verdict.REFUTED or early.overflowed or points.finding is VACUOUS:
             return early
         reused = trial.linear or trial.system.growing
-        long = points.run if reused else trial.run({}, points.run.checkpoints, trial.span)
-        rate = yield from Rate(self.metric, "O", self.bound, quantile=self.quantile).judge(
-            trial, None if trial.landmarks.restarting else long, 3 / 4
-        )
+        long = points.run if reused else trial.run({}, points.run.checkpoints, trial.span, traced=True)
+        claim = Rate(self.metric, "O", self.bound, quantile=self.quantile)
+        rate = yield from claim.judge(trial, None if trial.landmarks.restarting else long, 3 / 4)
+        if rate.verdict is Verdict.INCONCLUSIVE:  # a far run does not keep constants, so it can only refute
+            far = yield from claim.from_far_run(trial, 7 / 8)
+            rate = far if far and far.verdict is Verdict.REFUTED else rate
         if long.span == points.run.span and long.paths >= points.run.paths and long.steps >= points.run.steps:
             points.run = long
         found = yield from points.judge(max(rate.steps, early.steps), 1)
+        found = dataclasses.replace(found, conditions=rate.conditions, far=rate.far)
         if Verdict.REFUTED is found.verdict or rate.verdict in (Verdict.SUPPORTED, found.verdict):
             return found
         reason = f"the bound is not seen to fail up to {trial.at(found.steps)}, but {rate.reason}"

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
-from ratecheck.diagnostics.settling import StuckAtKink
 from ratecheck.ensemble.precision import sharpened
 from ratecheck.ensemble.runs import Work
 from ratecheck.ensemble.sensitivity import with_rounding_errors
 from ratecheck.ensemble.settings import Settings
+from ratecheck.ensemble.settling import StuckByRounding
 from ratecheck.ensemble.trial import Trial
 from ratecheck.errors import InputError
 from ratecheck.model.build import read_system
@@ -81,12 +81,13 @@ class AboutRuns:
         return self.metric
 
     def _judged(self, trials: list[Trial]) -> Work[Result]:
-        try:
-            result = yield from self.judge(*trials)
-        except StuckAtKink:
-            for trial in trials:
-                trial.system = trial.system.made_one_sided()
-            result = yield from self.judge(*trials)
+        while True:
+            try:
+                result = yield from self.judge(*trials)
+                break
+            except StuckByRounding as stuck:  # each way of being stuck is mended once
+                for trial in trials:
+                    trial.system = stuck.mend(trial.system)
         return (yield from self.for_baseline(result, trials[0]))
 
     def for_baseline(self, result: Result, trial: Trial) -> Work[Result]:

@@ -1,18 +1,22 @@
 """Hitting times: P(tau(m < a) >= n) = O(r)."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
 
+from ratecheck.claims.almost_sure import AlmostSure
 from ratecheck.claims.claim import AboutRuns
 from ratecheck.claims.rate import read_rate
-from ratecheck.diagnostics.settling import Settling, settle
+from ratecheck.diagnostics.checklist import Checklist
+from ratecheck.diagnostics.fates import no_rare_fate, search_fates
 from ratecheck.engines.lowering import Tally
 from ratecheck.ensemble.looks import Finding, More, undecided, until_decided
 from ratecheck.ensemble.runs import Work
 from ratecheck.ensemble.settings import LOOKS
+from ratecheck.ensemble.settling import Settling, remedy, settle, waits
 from ratecheck.ensemble.survivors import Survivors, count_survivors
-from ratecheck.ensemble.trial import Trial
+from ratecheck.ensemble.trial import SHORTEST, Trial
 from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.graph import N, apply, param, where
 from ratecheck.expr.ops import Op
@@ -24,6 +28,7 @@ from ratecheck.stats.survival import LEAST_SURVIVORS, conditional_limit, surviva
 # The paths that support needs, where the budget allows: a slower tail can hide under one over this.
 DEPTH = {False: 1 << 15, True: 1 << 21}  # by whether the noise is heavy-tailed
 MOST_PATHS = 1 << 24
+MANY = 30_000  # survivors, whose slope shows an error of twice the margin
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,25 @@ class Hitting(AboutRuns):
     kind, pathwise = "hitting", True
 
     def judge(self, trial: Trial) -> Work[Result]:
-        return (yield from _Judge(self, trial).judge())
+        level, noise = read_number("level", self.level, trial.system.let), trial.system.noise
+        judge, mean = _Judge(self, trial), None
+        # Under light noise, all of a metric's moments fall with its mean, and so the tail is thin.
+        if level > 0 and not judge.form.geometric:
+            mean = yield from AlmostSure(self.metric).by_the_mean(trial, share=1 / 8)
+        result = yield from judge.judge()
+        if result.verdict is Verdict.SUPPORTED or result.overflowed or result.curve.mean[1] == 0:
+            return result
+        if not mean or mean.verdict is not Verdict.SUPPORTED:
+            return result
+        if noise.light:
+            reason = f"{mean.reason}; so in the end, the share that has not hit falls faster than any power"
+            return dataclasses.replace(
+                result, verdict=Verdict.SUPPORTED, reason=reason, conditions=mean.conditions, far=mean.far
+            )
+        if result.curve.mean[-1] > 0.5:
+            reason = "most paths have not hit yet, but they are heading under the level"
+            return dataclasses.replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason)
+        return result
 
     def for_baseline(self, result: Result, trial: Trial) -> Work[Result]:
         yield from ()
@@ -56,14 +79,17 @@ class _Judge:
 
     def judge(self) -> Work[Result]:
         self._program, self._paths, self._looks = self.trial.program(self.watch), self.trial.first_paths, 0
+        self._part, self.fate = 1 / 2, (yield from search_fates(self.trial))
         return self._result((yield from until_decided(self._look, lambda _: not self._final)))
 
     def _look(self) -> Work[Finding]:
         trial, self._looks = self.trial, self._looks + 1
-        self.found = found = yield from count_survivors(trial, self._program, self._paths)
+        self.found = found = yield from count_survivors(trial, self._program, self._paths, self._part)
         self.log_rate, self.span, self.slope = self.rate.log(found.n), (0, len(found.n) - 1), None
         self.clock = -self.log_rate if self.form.geometric else np.log(found.n)
-        growth = min(8, (trial.budget - trial.spent) / (3 * found.least_cost))
+        # The looks before the last get little more than they need, which leaves most of the budget for that.
+        affordable = 0.8 * (trial.budget - trial.spent) / found.least_cost
+        growth, self._part = (8, max(1 / 64, 12 / affordable)) if affordable > 32 else (affordable, 0.95)
         self._paths = min(int(growth * found.paths), MOST_PATHS)
         self._final = not trial.noisy or self._paths < 2 * found.paths or self._looks == LOOKS
         return (yield from self._find(deep=self._final or found.paths >= DEPTH[trial.system.noise.heavy]))
@@ -77,7 +103,10 @@ class _Judge:
         if not self.trial.noisy and alive[-1] == 0:
             hit = count(n[alive == 0][0])
             return Finding(Verdict.SUPPORTED, f"there is no noise, and the run has hit by n = {hit}")
-        return (deep and self._by_the_end()) or (yield from self._by_trend(deep))
+        finding = (deep and self._by_the_end()) or (yield from self._by_trend(deep))
+        if finding.verdict is Verdict.SUPPORTED and self.fate.parts:
+            return undecided(f"{finding.reason}; but {self.fate.says}, and they may never hit")
+        return finding
 
     def _by_the_end(self) -> Finding | None:
         """Of the last few hundred paths, do fewer survive than the rate allows?"""
@@ -102,8 +131,19 @@ class _Judge:
         )
 
     def _by_trend(self, deep: bool) -> Work[Finding]:
+        """As far out as the survivors allow; or else where there are many, if the slope is the same there."""
+        n, alive = self.found.n, self.found.alive
+        last = n[alive >= (max(LEAST_SURVIVORS, np.sqrt(self.found.paths)) if self.trial.noisy else 1)][-1]
+        finding, far_out = (yield from self._up_to(last, deep)), self.slope
+        earlier = max(n[alive >= MANY], default=0)
+        if finding.verdict is not Verdict.INCONCLUSIVE or not far_out or not SHORTEST // 4 <= earlier < last:
+            return finding
+        nearer = yield from self._up_to(earlier, deep)
+        assert self.slope
+        return nearer if abs(self.slope.value - far_out.value) < 3 * far_out.error else finding
+
+    def _up_to(self, last: int, deep: bool) -> Work[Finding]:
         n, alive, paths, margin = self.found.n, self.found.alive, self.found.paths, self.settings.margin
-        last = n[alive >= (max(LEAST_SURVIVORS, np.sqrt(paths)) if self.trial.noisy else 1)][-1]
         factor = min(8, np.sqrt(last / 4))
         at = np.searchsorted(n, last / max(factor, 1) ** np.arange(2, -1, -1))
         if factor < 2 or not np.all(np.diff(self.clock[at]) > 0):
@@ -112,7 +152,7 @@ class _Judge:
         self.slope = survival_trend(alive[at], paths, np.zeros(3), np.log(n[at]), margin).slope
         trend = survival_trend(alive[at], paths, self.log_rate[at], self.clock[at], margin)
         measured = f"the share of paths that have not hit goes as n^{self.slope.value:.2f}"
-        if trend.rises(margin, z_for(self.settings.refuting_level())):
+        if trend.rises(margin, z_for(self.settings.refuting_level(2))):
             if doubt := (yield from self._may_steepen(last)):
                 return undecided(f"{measured} so far, but {doubt.reason}", doubt.more)
             return Finding(Verdict.REFUTED, f"{measured}, and so falls more slowly than {self.claim.rate}")
@@ -131,6 +171,11 @@ class _Judge:
         )
         if self.settling.obstacle:
             return undecided(self.settling.obstacle)
+        name, steps = max(waits(self.trial, self.rate).items(), key=lambda item: item[1])
+        if steps > self.settling.steps and not self.settling.collapsed:
+            return undecided(f"{name} takes its final form only later; {remedy(self.trial, steps)}")
+        if self.found.alive[-1] > self.found.paths / 2 and self.settling.slowest is not None:
+            return undecided("most paths have not hit, and they still close in on their limit")
         early = not self.settling.collapsed and last < self.settling.steps / 32
         return undecided("the run has not settled there", More.PATHS) if early else None
 
@@ -151,4 +196,5 @@ class _Judge:
             paths=found.paths,
             steps=int(found.n[-1]),
             overflowed=found.overflowed,
+            conditions=Checklist({no_rare_fate: self.fate}).report(),
         )

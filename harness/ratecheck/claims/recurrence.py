@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ratecheck.claims.almost_sure import by_octave
+from ratecheck.claims.almost_sure import AlmostSure, by_octave
 from ratecheck.claims.claim import AboutRuns
+from ratecheck.diagnostics.checklist import Checklist, real_run_checklist
+from ratecheck.diagnostics.fates import search_fates
 from ratecheck.diagnostics.overflow import overflow
-from ratecheck.diagnostics.settling import Settling, settle
 from ratecheck.engines.lowering import Tally
 from ratecheck.ensemble.looks import Finding, More, look, undecided
 from ratecheck.ensemble.runs import Run, Work
+from ratecheck.ensemble.settling import Settling, settle
 from ratecheck.ensemble.trial import SHORTEST, Trial
 from ratecheck.expr.graph import apply, param, where
 from ratecheck.expr.ops import Op
@@ -27,21 +29,35 @@ class Recurrence(AboutRuns):
     def judge(self, trial: Trial) -> Work[Result]:
         level, metric = read_number("level", self.level, trial.system.let), trial.metric
         visits = Tally(0, lambda total: total + where(metric <= param("level", level), 1, 0))
-        run = trial.run({"visits": visits, "min": Tally(np.inf, lambda least: apply(Op.MIN, metric, least))})
+        run = trial.run(
+            {"visits": visits, "min": Tally(np.inf, lambda least: apply(Op.MIN, metric, least))}, traced=True
+        )
         settling = yield from settle(trial, run)
         paths, steps = settling.first_look(trial)
-        finding = yield from look(
-            trial, run, (paths, max(steps, SHORTEST)), lambda: _find(trial, run, settling, level)
-        )
-        predicted = np.full(len(run.n), level)
+        fate, checklist = (yield from search_fates(trial)), Checklist({})
+
+        def find() -> Finding:
+            nonlocal checklist
+            if run.overflowed:
+                return overflow(trial, run, Verdict.REFUTED)
+            checklist = real_run_checklist(trial, run, settling, fate)
+            found = checklist.doubt(about_falling_slowly=True) or _find(trial, run, settling, level)
+            if fate.parts and found.verdict is Verdict.SUPPORTED:
+                return undecided(f"{fate.says}, and they may never come under the level")
+            return found
+
+        finding = yield from look(trial, run, (paths, max(steps, SHORTEST)), find, share=1 / 2)
+        if finding.verdict is Verdict.INCONCLUSIVE and level > 0 and not run.overflowed:
+            converges = yield from AlmostSure(self.metric).by_the_mean(trial)
+            if converges and converges.verdict is Verdict.SUPPORTED:
+                return converges
+        details = {"closeness": finding.closeness, "conditions": checklist.report()}
         return run.result(
-            finding.verdict, finding.reason, run.steps // 512, predicted, closeness=finding.closeness
+            finding.verdict, finding.reason, run.steps // 512, np.full(len(run.n), level), **details
         )
 
 
 def _find(trial: Trial, run: Run, settling: Settling, level: float) -> Finding:
-    if run.overflowed:
-        return overflow(trial, run, Verdict.REFUTED)
     if settling.obstacle:
         return undecided(settling.obstacle)
     visits, nearest = by_octave(run, "visits", np.add), by_octave(run, "min", np.minimum).min(1)

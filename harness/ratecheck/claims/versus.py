@@ -7,22 +7,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from ratecheck.claims.claim import AboutRuns
+from ratecheck.claims.direct_rate import may_steepen
 from ratecheck.claims.running import has_mean, is_plain, reconciled, terms_of
+from ratecheck.claims.versus_far import common_pace, endings, lower_by_rate
+from ratecheck.diagnostics.checklist import Checklist
 from ratecheck.diagnostics.collapse import Collapse
-from ratecheck.diagnostics.doubts import FEW_PATHS, SPARSE, few_carry, may_flatten, may_steepen
+from ratecheck.diagnostics.conditions import Evidence, Reading
+from ratecheck.diagnostics.ending import Ending
+from ratecheck.diagnostics.fates import no_rare_fate, search_fates
 from ratecheck.diagnostics.infinite_mean import infinite_mean
 from ratecheck.diagnostics.overflow import overflow
-from ratecheck.diagnostics.settling import Settling, settle
+from ratecheck.diagnostics.sampling import FEW_PATHS, few_carry
+from ratecheck.ensemble.far import SPAN
 from ratecheck.ensemble.looks import Finding, More, look, undecided
 from ratecheck.ensemble.runs import Run, Work, grid
+from ratecheck.ensemble.settling import Settling, settle
 from ratecheck.ensemble.trial import Trial
-from ratecheck.ensemble.windows import Windows, exponent, filled, last_edges
+from ratecheck.ensemble.windows import SPARSE, Windows, exponent, filled, last_edges
 from ratecheck.errors import InputError
 from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.ops import Array
 from ratecheck.model.inputs.experiment import Experiment, mentions
 from ratecheck.model.inputs.span import Span
-from ratecheck.results.result import Result, Verdict, count
+from ratecheck.results.result import Checked, Result, Verdict, count
 from ratecheck.stats.limits import Estimate, first_true, mean_and_error, z_for
 from ratecheck.stats.trend import Trend
 
@@ -42,14 +49,16 @@ class Versus(AboutRuns):
             trial.linear = rival.linear = None
         judge = _Judge(trial, rival, self.lower)
         finding = yield from (judge.at_given_n() if trial.system.span.last else judge.in_the_long_run())
-        own, other = judge.pair.runs
+        own, other = [side.near for side in judge.endings] or judge.pair.runs
         result = own.result(
             finding.verdict,
             finding.reason,
             judge.since,
             others={"versus": other.curve()},
             closeness=finding.closeness,
-            exponent=exponent(own, trial.settings),
+            exponent=judge.endings[0].exponent if judge.endings else exponent(own, trial.settings),
+            conditions=judge.conditions(),
+            far=judge.endings[0].summary if judge.endings else None,
         )
         if trial.system.span.last or not has_mean(trial):
             return result
@@ -87,6 +96,7 @@ class Pair(Run):
 class _Judge:
     pair: Pair
     settlings: list[Settling]
+    known: list[dict[str, Reading]]
 
     def __init__(self, trial: Trial, rival: Trial, lower: bool) -> None:
         self.trials, self.settings, self.label = (trial, rival), trial.settings, trial.label
@@ -94,6 +104,12 @@ class _Judge:
         self.winner = 0 if lower else 1  # the place of the one that is claimed to be lower
         self.horizon = max(min(trial.horizon, rival.horizon) // (1 if trial.linear else 2), 4096)
         self.paths, self.since = max(trial.first_paths, rival.first_paths), 1
+        self.endings: list[Ending] = []  # of the two sides, where far runs decide
+        self.checklists: list[Checklist] = []
+
+    def conditions(self) -> list[Checked]:
+        sides = [side.report() for side in self.checklists] or [[], []]
+        return [*sides[0], *(dataclasses.replace(one, name=f"versus: {one.name}") for one in sides[1])]
 
     def _decided(self, lower: int, reason: str, closeness: float | None = None) -> Finding:
         return Finding(
@@ -172,10 +188,49 @@ class _Judge:
         return undecided(f"{told(worst)}, too near for this many paths", More.PATHS)
 
     def in_the_long_run(self) -> Work[Finding]:
+        """From far runs where they can be had. Without sampling error, the real runs are tried first."""
+        sampled = all(
+            trial.noisy and not trial.linear and not trial.system.noise.tail for trial in self.trials
+        )
+        if sampled and (found := (yield from self._far())):
+            return found
+        finding = yield from self._direct()
+        if (
+            not sampled
+            and finding.verdict is Verdict.INCONCLUSIVE
+            and not any(run.overflowed for run in self.pair.runs)
+        ):
+            return (yield from self._far()) or finding
+        return finding
+
+    def _far(self) -> Work[Finding | None]:
+        if not (sides := (yield from endings(self.trials))):
+            return None
+        lower = lower_by_rate(sides, self.settings.margin, z_for(self.settings.refuting_level(2)))
+        if lower is not None:
+            self.endings, self.checklists, self.since = sides, [side.checklist for side in sides], 1
+            return self._decided(lower, f"{sides[0].told(self.label)}; under versus {sides[1].told('it')}")
+        if not (pace := common_pace(sides)):
+            return None
+        trials = [trial.paced(pace, side.far.pool) for trial, side in zip(self.trials, sides, strict=True)]
+        pair = Pair(*(trial.long_run(trials[0].horizon) for trial in trials))
+
+        def find() -> Finding:
+            if any(run.overflowed for run in pair.runs):
+                return undecided("a far run overflowed")
+            runs = zip(trials, pair.runs, sides, strict=True)
+            return self._compared([Evidence(trial, run, known=side.known) for trial, run, side in runs])
+
+        finding = yield from look(trials[0], pair, (trials[0].first_paths, SPAN * pace.lead_in), find, 3 / 4)
+        self.endings, self.since = sides, 1
+        return finding
+
+    def _direct(self) -> Work[Finding]:
         self.pair = Pair(*(trial.long_run(self.horizon) for trial in self.trials))
-        self.settlings = []
+        self.settlings, self.known = [], []
         for trial, run in zip(self.trials, self.pair.runs, strict=True):
             self.settlings.append((yield from settle(trial, run)))
+            self.known.append({no_rare_fate.name: (yield from search_fates(trial))})
         falls = [settling.steps for settling in self.settlings if settling.collapsed]
         if falls:
             even = (
@@ -214,7 +269,7 @@ class _Judge:
         return self._decided(first, f"{reason}{mean[end]:.3g} for the other")
 
     def _find_in_the_end(self) -> Finding:
-        runs, margin = self.pair.runs, self.settings.margin
+        runs = self.pair.runs
         self.since = max(1, self.pair.steps // 512)
         if obstacle := self._obstacle():
             return obstacle
@@ -224,17 +279,27 @@ class _Judge:
             raise InputError(
                 f"the long run needs a metric that is not negative, and {self.trials[0].name} is"
             )
-        a, b = map(Windows.last, runs)
-        if few_carry(runs[0], a.ratios) or few_carry(runs[1], b.ratios):
-            return FEW_PATHS
+        sides = zip(self.trials, runs, self.settlings, self.known, strict=True)
+        return self._compared(
+            [Evidence(trial, run, settling, known=known) for trial, run, settling, known in sides]
+        )
+
+    def _compared(self, sides: list[Evidence]) -> Finding:
+        margin, sampled = self.settings.margin, any(side.run.sampled for side in sides)
+        self.checklists = [Checklist.of(side) for side in sides]
+        for i, checklist in enumerate(self.checklists):
+            if doubt := checklist.doubt(about_falling_slowly=True):
+                return undecided(("under versus, " if i else "") + doubt.reason, doubt.more)
+        a, b = (Windows.last(side.run) for side in sides)
         logs = np.log(a.ratios.mean(1) / b.ratios.mean(1)) + a.shifts - b.shifts
         influence = a.ratios / a.ratios.mean(1, keepdims=True) - b.ratios / b.ratios.mean(1, keepdims=True)
         trend = Trend.of(logs, influence, a.log_n, margin).widened(a.roughness + b.roughness, a.log_n, margin)
         lead = Estimate.of(logs[2], influence[2])
         lead = dataclasses.replace(
-            lead, error=lead.error + a.roughness[2] + b.roughness[2] + 1e-3 * (not self.pair.sampled)
+            lead, error=lead.error + a.roughness[2] + b.roughness[2] + 1e-3 * (not sampled)
         )
-        told = f"{self.label} is {np.exp(lead.value):.3g} times that of versus near {self.trial.at(a.until)}"
+        where = f"near {self.trial.at(a.until)}" if sides[0].settling else "in the last regime"
+        told = f"{self.label} is {np.exp(lead.value):.3g} times that of versus {where}"
         told += f", and the ratio goes as {self.variable}^{trend.slope.value:.2f}"
         for lower, (ratio, level) in enumerate(((trend, lead), (-trend, -lead))):
             z = self._z(lower)
@@ -243,16 +308,19 @@ class _Judge:
                 stays_under and ratio.stays_bounded(margin, z) and not ratio.creeps(margin, z)
             ):
                 closeness = float(np.exp(np.clip((1 - 2 * self.winner) * trend.slope.value, -9, 9)))
-                return self._doubt(lower, (a, b)) or self._decided(lower, told, closeness)
-        if abs(logs).max() + lead.error < 1e-9 + 1e-3 * (not self.pair.sampled):
+                return self._doubt(lower, sides) or self._decided(lower, told, closeness)
+        if abs(logs).max() + lead.error < 1e-9 + 1e-3 * (not sampled):
             return undecided("the two experiments give the same curve")
-        more = More.STEPS if trend.bends(margin) or not self.pair.sampled else More.PATHS
+        more = More.STEPS if trend.bends(margin) or not sampled else More.PATHS
         return undecided(f"{told}, which leaves the order open", more)
 
-    def _doubt(self, lower: int, windows: tuple[Windows, Windows]) -> Finding | None:
+    def _doubt(self, lower: int, sides: list[Evidence]) -> Finding | None:
         """The lower curve may yet flatten, or the upper one steepen."""
-        trial, run, settling = self.trials[lower], self.pair.runs[lower], self.settlings[lower]
-        upper = exponent(self.pair.runs[1 - lower], self.settings)
-        rate = Asymptote(upper.estimate if upper else 0)
-        doubt = may_flatten(trial, run, windows[lower], settling, rate)
-        return doubt or may_steepen(self.trials[1 - lower], self.settlings[1 - lower], rate)
+        own, upper = (exponent(sides[i].run, self.settings) for i in (lower, 1 - lower))
+        slope = max(seen.estimate if seen else 0 for seen in (own, upper))
+        for part in self.checklists[lower].parts:
+            if part.trend.slope.low(2) > slope + self.settings.margin / 2:
+                return undecided(f"the lower curve flattens in the end, because of {part.cause}")
+        return self.checklists[lower].doubt() or may_steepen(
+            sides[1 - lower], Asymptote(upper.estimate if upper else 0)
+        )

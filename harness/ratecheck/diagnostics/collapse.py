@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from ratecheck.diagnostics.settling import Settling
+from ratecheck.ensemble.looks import undecided
 from ratecheck.ensemble.runs import Run, Work, grid
+from ratecheck.ensemble.settling import Settling
 from ratecheck.ensemble.trial import Trial
 from ratecheck.expr.ops import Array
 
+VACUOUS = undecided("the check is vacuous: the metric is 0 from the start; start away from the minimiser")
 MOST_VARIANCE = 10  # relative: beyond it the sample mean misses the paths that matter
 
 
@@ -41,6 +43,13 @@ class Collapse:
             return None
         before = mean[-2] / mean[-1] if end > 1 else 1
         return int(n[end]) if mean[-1] > 1e6 * max(before, 1) * self._floor else None
+
+    def last_slope(self) -> float:
+        """Against n on log scales, over the last step down to the floor."""
+        if self.wild or self.end == len(self._n):
+            return 0
+        n = self._n[self.end - 1 : self.end + 1]
+        return float(np.log(self._floor / self._mean[-1]) / np.log(n[1] / n[0]))
 
     def edges(self) -> Array | None:
         """Of three windows that share the last three quarters of the fall, which leaves out any plateau."""

@@ -13,7 +13,7 @@ from ratecheck.expr.sequences import evaluate_at
 from ratecheck.model.system import AVERAGE, System
 
 
-class Kicks(enum.Enum):
+class Jumps(enum.Enum):
     FADE = enum.auto()
     LINGER = enum.auto()  # they fade, but too slowly for a run to show
     PERSIST = enum.auto()
@@ -29,19 +29,29 @@ def _vanishes_with_x(system: System, state: dict[str, np.ndarray]) -> bool:
     return bool(abs(sizes[1]).max() < 0.1 * abs(sizes[0]).max())
 
 
-def kicks(system: System, state: dict[str, np.ndarray]) -> Kicks:
-    """How the jump that the largest of n draws gives the iterate, from this state, changes with n."""
+def large_jumps(system: System, state: dict[str, np.ndarray], metric: graph.Node) -> Jumps:
+    """How the jump that the largest of n draws gives the iterate, from this state, changes with n.
+
+    A metric that grows with n at a fixed point is read at the minimiser plus that jump.
+    """
     if not system.noise.source or system.noise.batch:
-        return Kicks.FADE  # rows give bounded noise, whose effect a run shows
+        return Jumps.FADE  # rows give bounded noise, whose effect a run shows
     moved = AVERAGE if AVERAGE in state else "x"
     with_draw, without = (system.step_with(noise)[1][moved] for noise in (system.noise.largest, graph.ZERO))
     jump = graph.norm_sq(with_draw - without)
+    if (
+        metric.varies & graph.STEP
+        and system.known_minimizer is not None
+        and system.depends_only_on_iterate(metric)
+    ):
+        landing = graph.param("minimizer", system.known_minimizer) + (with_draw - without)
+        jump = abs(graph.substitute(metric, {system.iterate: landing}))
     n = np.array(
         [2.0**14, 2.0**20] if system.schedule and system.schedule.reach < 2**30 else [2.0**20, 2.0**30]
     )
     inputs = {system.state[name]: value for name, value in state.items()}
     early, late = evaluate_at([jump], inputs, n)[0][:, 0]
     if not (early > 0 and late > 0) or _vanishes_with_x(system, state):
-        return Kicks.FADE
+        return Jumps.FADE
     slope = np.log(late / early) / (2 * np.log(n[1] / n[0]))
-    return Kicks.PERSIST if slope > -1e-4 else Kicks.LINGER if slope > -0.1 else Kicks.FADE
+    return Jumps.PERSIST if slope > -1e-4 else Jumps.LINGER if slope > -0.1 else Jumps.FADE

@@ -115,6 +115,17 @@ class Program:
     slots: Mapping[str, slice]
     outputs: tuple[str, ...]
 
+    def variables(self, state: Array) -> dict[str, Array]:
+        """From slots by paths to the system's variables, each an array (path, size)."""
+        return {name: state[self.slots[name]].T for name in self.system.state}
+
+    def flat(self, variables: Mapping[str, Array]) -> Array:
+        """The reverse. Other slots get their first values."""
+        state = np.repeat(self.first[:, None], len(variables["x"]), axis=1)
+        for name, values in variables.items():
+            state[self.slots[name]] = values.T
+        return state
+
     def table(self, start: int, stop: int) -> Array:
         """The columns for n = start..stop."""
         n = np.arange(start, stop + 1.0)
@@ -126,9 +137,17 @@ class Program:
         return table
 
 
-def lower(system: System, watch: Mapping[str, Node | Tally]) -> Program:
-    """Whatever is the same on all paths leaves the kernel, to be worked out once by NumPy."""
+def lower(
+    system: System, watch: Mapping[str, Node | Tally], sums: Mapping[str, Node] | None = None
+) -> Program:
+    """Whatever is the same on all paths leaves the kernel, to be worked out once by NumPy.
+
+    Each of `sums` is added up over all steps, in slots of its name.
+    """
     state, update, first = dict(system.state), dict(system.update), dict(system.first)
+    for name, term in (sums or {}).items():
+        state[name] = graph.var(name, term.size)
+        update[name], first[name] = state[name] + term, np.zeros(term.size)
     tallies = {f"tally of {name}": item for name, item in watch.items() if isinstance(item, Tally)}
     for name, tally in tallies.items():
         state[name] = graph.var(name)

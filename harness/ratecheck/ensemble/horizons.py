@@ -9,7 +9,7 @@ from ratecheck.engines.exact import moments
 from ratecheck.engines.exact.linear import Linear
 from ratecheck.engines.jobs import Job, Outcome
 from ratecheck.engines.lowering import Program
-from ratecheck.ensemble.runs import Recursion, Simulation, Work
+from ratecheck.ensemble.runs import TRACES, Recursion, Simulation, Work
 from ratecheck.expr.ops import Array
 
 MOST_GAIN = 10  # in an octave: beyond it, rounding hides the twin
@@ -46,12 +46,24 @@ class Horizons(Simulation):
     def overflowed(self) -> int:
         return int(np.sum(~np.isfinite(self["metric"]).all(0)))
 
+    def program_at(self, n: int) -> Program:
+        return self.programs(n)
+
+    def window_means(self) -> list[tuple[Array, Array]]:
+        """Over the second half of three runs."""
+        means = [
+            (self.programs(n).slots, self.snapshots[n] / (n // 2))
+            for n in (self.steps // 64, self.steps // 8, self.steps)
+        ]
+        return [(mean[slots[TRACES[0]]].T, mean[slots[TRACES[1]]].T) for slots, mean in means]
+
     def _begin(self, ids: Array, due: Array, steps: int) -> Work[Outcome]:
         state, records = self.state, [np.empty((0, len(self.program.outputs), len(ids)))]
         for horizon in due.tolist():
             self.program = self.programs(horizon)
             done = yield self.engine, Job.fresh(self.program, self.seed, ids, horizon, np.array([horizon]))
             state = done.state
+            self._keep(horizon, state, new=horizon > self.steps and len(ids) == self.paths)
             records.append(done.records)
         return Outcome(state, np.concatenate(records))
 
@@ -75,5 +87,7 @@ class HorizonRecursion(Recursion):
             for horizon, one in zip(self.n.tolist(), found, strict=True)
             if not horizon & (horizon - 1)
         ]
-        mean, error, rounding = np.concatenate([(one.mean, one.error, one.rounding) for one in found], axis=1)
-        return moments.Expectation(mean, error, rounding, np.exp(-np.array(octave_gains(totals))))
+        mean, error, rounding, bias = np.concatenate(
+            [(one.mean, one.error, one.rounding, one.bias) for one in found], axis=1
+        )
+        return moments.Expectation(mean, error, rounding, np.exp(-np.array(octave_gains(totals))), bias)

@@ -20,8 +20,9 @@ class More(enum.Enum):
 class Finding:
     verdict: Verdict
     reason: str
-    more: More | None = None  # what would settle it
+    more: More | None = None  # what would settle it or, beside a verdict, make it sharper
     closeness: float | None = None
+    times: float = 4  # the paths that it would take, over those that ran
 
 
 def undecided(reason: str, more: More | None = None) -> Finding:
@@ -36,6 +37,8 @@ def until_decided(attempt: Callable[[], Work[Finding]], enlarge: Callable[[Findi
             return finding
         if not enlarge(finding):
             break
+    if finding.verdict is not Verdict.INCONCLUSIVE:
+        return dataclasses.replace(finding, more=None)
     return undecided(f"{finding.reason}; raise --budget")
 
 
@@ -57,7 +60,11 @@ def look(
     def enlarge(finding: Finding) -> bool:
         nonlocal size
         larger = next_size(
-            trial, run, finding.more if finding.more and not fixed_length else More.PATHS, share
+            trial,
+            run,
+            finding.more if finding.more and not fixed_length else More.PATHS,
+            share,
+            finding.times,
         )
         if not larger and not fixed_length:  # memory can end the paths long before the budget does
             larger = next_size(trial, run, More.STEPS, share)
@@ -67,8 +74,8 @@ def look(
     return (yield from until_decided(attempt, enlarge))
 
 
-def next_size(trial: Trial, run: Run, more: More, share: float) -> tuple[int, int] | None:
-    """Four times the steps or the paths, or as much as this share of the budget allows."""
+def next_size(trial: Trial, run: Run, more: More, share: float, times: float = 4) -> tuple[int, int] | None:
+    """Four times the steps or so many times the paths, or as much as this share of the budget allows."""
     if trial.linear:
         return None
     left = share * trial.budget - trial.spent + run.cost(run.paths, run.steps)
@@ -76,5 +83,5 @@ def next_size(trial: Trial, run: Run, more: More, share: float) -> tuple[int, in
         for steps in (4 * run.steps, 2 * run.steps):
             if steps <= run.checkpoints[-1] and run.cost(run.paths, steps) <= left:
                 return run.paths, steps
-    paths = int(min(4 * run.paths, left // run.cost(1, run.steps), run.most_paths(run.steps))) // 64 * 64
+    paths = int(min(times * run.paths, left // run.cost(1, run.steps), run.most_paths(run.steps))) // 64 * 64
     return (paths, run.steps) if run.sampled and paths >= 1.4 * run.paths else None

@@ -37,7 +37,7 @@ class Pilot:
     @property
     def state(self) -> dict[str, Array]:
         """Each variable as an array (path, size)."""
-        return {name: self._state[self.run.program.slots[name]].T for name in self.system.state}
+        return self.run.program.variables(self._state)
 
     def _nudges(self) -> tuple[Array, Array]:
         """The twins' offsets, and their lengths. Keeping the last direction turns it towards the slowest."""

@@ -4,6 +4,7 @@ Whatever needs an engine is a generator that yields jobs and is sent their outco
 run many checks side by side, and a GPU can take their jobs in one launch.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ from ratecheck.stats.limits import mean_and_error
 from ratecheck.stats.quantiles import pseudo_values
 from ratecheck.stats.tails import carried_by_few
 
+TRACES = ("the sum of x", "the sum of the noise")  # what a traced run adds up
 T = TypeVar("T")
 Work = Generator[tuple[Engine, Job], Outcome, T]
 
@@ -33,6 +35,13 @@ def grid(stop: int, per_octave: int, every_until: int = 8) -> Array:
     """Checkpoints up to `stop`: every early n, then evenly on a log scale, with all powers of two."""
     spaced = np.rint(2 ** np.arange(0, np.log2(stop), 1 / per_octave)).astype(np.int64)
     return np.unique(np.concatenate([np.arange(1, min(every_until, stop) + 1), spaced, [stop]]))
+
+
+def alternating(checkpoints: Array, per_octave: int) -> Array:
+    """A grid, moved so that odd and even n take turns. Paths that hop across a minimum differ at the two."""
+    place = np.rint(per_octave * np.log2(checkpoints)).astype(np.int64)
+    moved = checkpoints + (checkpoints + place) % 2 * (checkpoints > 4 * per_octave)
+    return np.unique(np.minimum(moved, checkpoints[-1]))
 
 
 class Run(ABC):
@@ -138,6 +147,24 @@ class Simulation(Run):
         self.state = np.empty((len(program.first), 0))
         self._records = np.empty((0, len(program.outputs), 0))
         self._pseudo = np.empty((0, 0))
+        self.snapshots: dict[int, Array] = {}  # of a traced run: the state at the last powers of two
+        self.pool: Array | None = None  # points (path, coordinate) to start from, in place of the system's
+
+    def program_at(self, n: int) -> Program:
+        """The program that the snapshot at n belongs to."""
+        return self.program
+
+    def starts(self, ids: Array) -> Array:
+        if self.pool is None:
+            return np.broadcast_to(self.program.first[:, None], (len(self.program.first), len(ids)))
+        return self.program.flat(self.program.system.first_at(self.pool[ids % len(self.pool)]))
+
+    def window_means(self) -> list[tuple[Array, Array]]:
+        """Each path's mean x and mean noise, (path, coordinate), in each of the last three windows."""
+        edges = (self.steps // 8 ** np.arange(3, -1, -1)).tolist()
+        means = [(self.snapshots[b] - self.snapshots[a]) / (b - a) for a, b in itertools.pairwise(edges)]
+        x, noise = (self.program.slots[name] for name in TRACES)
+        return [(mean[x].T, mean[noise].T) for mean in means]
 
     def __getitem__(self, name: str) -> Array:
         return self._records[:, self.program.outputs.index(name)]
@@ -152,11 +179,12 @@ class Simulation(Run):
 
     def floor(self) -> float:
         system = self.program.system
-        state = {name: self.state[self.program.slots[name]].T for name in system.state}
-        return rounding_floor(system, self.program.metric, state, self.n[-1])
+        return rounding_floor(system, self.program.metric, self.program.variables(self.state), self.n[-1])
 
     def most_paths(self, steps: int) -> int:
-        values = np.sum(self.checkpoints <= steps) * len(self.program.outputs) + len(self.state)
+        values = np.sum(self.checkpoints <= steps) * len(self.program.outputs) + len(self.state) * (
+            1 + len(self.snapshots)
+        )
         return max(64, int(self.engine.memory // (8 * values)))
 
     def grow(self, paths: int, steps: int) -> Work[None]:
@@ -171,17 +199,38 @@ class Simulation(Run):
                 np.concatenate([self._records, done.records], axis=2) if self.paths else done.records
             )
         self.paths, self.steps = paths, steps
+        self.snapshots = {n: state for n, state in self.snapshots.items() if n >= steps // 512}
         system = self.program.system
         if system.known_minimizer is not None:
             reached = self.state[self.program.slots["x"], : 1024 if system.loss.rows < 1000 else 16].T
             refuse_lower(system.loss, system.known_minimizer, system.domain.nearest(reached))
 
     def _begin(self, ids: Array, due: Array, steps: int) -> Work[Outcome]:
-        return (yield self.engine, Job.fresh(self.program, self.seed, ids, steps, due))
+        return self._advance(ids, self.starts(ids), 1, due, steps)
 
     def _continue(self, due: Array, steps: int) -> Work[Outcome]:
-        ids = np.arange(self.paths)
-        return (yield self.engine, Job(self.program, self.seed, ids, self.state, self.steps, steps, due))
+        return self._advance(np.arange(self.paths), self.state, self.steps, due, steps)
+
+    def _advance(self, ids: Array, state: Array, start: int, due: Array, steps: int) -> Work[Outcome]:
+        powers = 2 ** np.arange(steps.bit_length()) if TRACES[0] in self.program.slots else np.zeros(0, int)
+        records, new = [], start > 1 or not self.paths
+        for stop in np.union1d(powers[(powers > start) & (powers >= steps // 512)], [steps]).tolist():
+            part, due = due[due <= stop], due[due > stop]
+            done = yield from self._run(Job(self.program, self.seed, ids, state, start, stop, part))
+            state, start = done.state, stop
+            records.append(done.records)
+            self._keep(stop, state, new)
+        return Outcome(state, np.concatenate(records) if len(records) > 1 else records[0])
+
+    def _run(self, job: Job) -> Work[Outcome]:
+        return (yield self.engine, job)
+
+    def _keep(self, n: int, state: Array, new: bool) -> None:
+        """A snapshot, or further paths of one."""
+        if TRACES[0] in self.program.slots and not n & (n - 1):
+            self.snapshots[n] = (
+                state if new or n not in self.snapshots else np.hstack([self.snapshots[n], state])
+            )
 
 
 class Recursion(Run):
@@ -192,7 +241,8 @@ class Recursion(Run):
         self.linear = linear
 
     def __getitem__(self, name: str) -> Array:
-        return self.expectation.mean[:, None]
+        found = self.expectation
+        return {"bias": found.bias, "variance": found.mean - found.bias}.get(name, found.mean)[:, None]
 
     def floor(self) -> Array:
         return self.expectation.rounding

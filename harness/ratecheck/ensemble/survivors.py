@@ -26,7 +26,7 @@ class Survivors:
     @property
     def least_cost(self) -> float:
         """The path-steps up to the shortest useful horizon, which is well past the median hit."""
-        horizon = max(SHORTEST, 16 * self.n[self.alive > self.paths / 2][-1])
+        horizon = max(SHORTEST // 2, 16 * self.n[self.alive > self.paths / 2][-1])
         return float(self.alive[:-1] @ np.diff(np.minimum(self.n, horizon))) + 8 * self.paths
 
     def levels(self) -> list[Level]:
@@ -36,11 +36,11 @@ class Survivors:
         return from_octaves(kinds, self.n[kept].tolist(), -np.diff([self.paths, *self.alive[kept], 0]))
 
 
-def count_survivors(trial: Trial, program: Program, paths: int) -> Work[Survivors]:
-    """Within half of the remaining budget. The program's outputs are the metric and the time of the hit."""
+def count_survivors(trial: Trial, program: Program, paths: int, part: float) -> Work[Survivors]:
+    """Within this part of the remaining budget. The program's outputs are the metric and the hitting time."""
     batch = min(paths, max(64, trial.engine.memory // (64 * len(program.first))))
     share = batch / paths
-    allowed, before = share * (trial.budget - trial.spent) / 2, trial.spent
+    allowed, before = share * part * (trial.budget - trial.spent), trial.spent
     n, stop, overflowed = grid(trial.horizon, 8, 64), trial.horizon, 0
     hits = np.zeros(len(n), np.int64)
     for first in range(0, paths, batch):

@@ -1,5 +1,6 @@
 """One claim's metric on one experiment, with the engine and the budget that it may use."""
 
+import copy
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,20 +13,22 @@ from ratecheck.engines.exact import moments
 from ratecheck.engines.exact.linear import Linear, NotLinear
 from ratecheck.engines.lowering import Program, Tally, lower
 from ratecheck.ensemble.horizons import HorizonRecursion, Horizons, weight
-from ratecheck.ensemble.runs import Recursion, Run, Simulation, T, Work, grid
+from ratecheck.ensemble.runs import TRACES, Recursion, Run, Simulation, T, Work, alternating, grid
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.expr import graph
-from ratecheck.expr.graph import Node
+from ratecheck.expr.graph import N, Node
 from ratecheck.expr.ops import Array, Op
-from ratecheck.model.build import for_horizon
+from ratecheck.expr.sequences import Sequence
+from ratecheck.model.build import for_horizon, paced
 from ratecheck.model.inputs.span import Span, every
 from ratecheck.model.method.landmarks import Landmarks, landmarks
 from ratecheck.model.metrics import watching
-from ratecheck.model.system import System
+from ratecheck.model.system import Pace, System
 from ratecheck.results.result import count
 
 SHORTEST = 1 << 12  # three eightfold windows that start at n = 8
+FAR_PATHS = 128  # of a far run's first look, whose paths forget many times over
 USUAL_COST = 4096  # operations in a step; dearer steps get a smaller budget
 Watch = Mapping[str, Node | Tally]
 
@@ -57,6 +60,7 @@ class Trial:
         self.ledger = Ledger()
         self._engine: Engine | None = None
         self._share = 1.0
+        self._pool: Array | None = None
         self._program_at = functools.cache(self._lowered)
         self._expectation_at = functools.cache(self._expected)
 
@@ -82,8 +86,34 @@ class Trial:
         """A step or a horizon, for a sentence."""
         return f"{self.system.variable} = {count(n)}"
 
-    def program(self, watch: Watch) -> Program:
-        program = lower(self.system, {"metric": self.metric, **watch})
+    @property
+    def columns(self) -> list[Sequence]:
+        """The formulas in n of the step and of the metric."""
+        return [*self.system.columns, *([] if self.system.running else self.system.columns_of([self.metric]))]
+
+    def simulated(self) -> "Trial":
+        """The same without the exact engine, on the same budget."""
+        trial = copy.copy(self)
+        trial.linear = None
+        return trial
+
+    def paced(self, pace: Pace, pool: Array | None) -> "Trial":
+        """A far run's, whose paths start from these points, on the same budget."""
+        trial = self.simulated()
+        trial.system, trial.metric = watching(paced(self.system, pace), self.name)
+        trial._pool = pool
+        return trial
+
+    def simulation(self) -> Simulation:
+        """A run for jobs of one's own, with the kernel of a long run."""
+        run = self.simulated().long_run(SHORTEST)
+        assert isinstance(run, Simulation)
+        return run
+
+    def program(self, watch: Watch, traced: bool = False) -> Program:
+        program = lower(
+            self.system, {"metric": self.metric, **watch}, _traces(self.system) if traced else None
+        )
         if self._engine is None:
             name, threads, executor = self.settings.engine, self.settings.threads, self.settings.executor
             self._engine = simulator(name, program.kernel, threads, executor, once=self.system.growing)
@@ -92,7 +122,7 @@ class Trial:
 
     def _lowered(self, horizon: int) -> Program:
         system, metric = self._at(horizon)
-        return lower(system, {"metric": metric})
+        return lower(system, {"metric": metric}, None if system.growing else _traces(system))
 
     def _expected(self, horizon: int) -> moments.Expectation:
         return moments.expect_at_horizon(Linear(*self._at(horizon)))
@@ -132,8 +162,11 @@ class Trial:
     def first_paths(self) -> int:
         if self.linear or not self.noisy:
             return 1
+        usual = (
+            FAR_PATHS if self.system.pace else np.clip(self.budget // (2 * SHORTEST), 512, self.engine.paths)
+        )
         beyond = 0 if self.quantile is None else 40 / min(self.quantile, 1 - self.quantile)
-        return int(max(np.clip(self.budget // (2 * SHORTEST), 512, self.engine.paths), 64 * -(-beyond // 64)))
+        return int(max(usual, 64 * -(-beyond // 64)))
 
     @property
     def horizon(self) -> int:
@@ -145,18 +178,19 @@ class Trial:
         paths = max(self.first_paths, self.engine.paths * (not self.noisy)) * (
             4 if self.system.horizon else 1
         )
-        return max(SHORTEST, 1 << int(np.log2(self.budget / paths)))
+        steps = max(SHORTEST, 1 << int(np.log2(self.budget / paths)))
+        return max(steps, 512 * self.system.pace.lead_in) if self.system.pace else steps
 
     @property
     def _dear(self) -> bool:
         """Averaging over every step is nearly free, but for a pass over the data or a call."""
         system, used = self.system, graph.operations([self.metric], graph.PATH)
-        slight = system.noise.reshuffled and system.loss.rows <= 64  # beside the cost of shuffling
+        slight = system.loss.rows <= (64 if system.noise.reshuffled else 8)  # beside the cost of a step
         return not system.running and (Op.OPAQUE in used or (Op.MEAN_ROWS in used and not slight))
 
     @property
     def landmarks(self) -> Landmarks:
-        plain = not self.system.horizon and self.system.span.at is None
+        plain = not (self.system.horizon or self.system.pace) and self.system.span.at is None
         return landmarks(
             self.system.schedule if plain else None, min(self.system.span.last or self.horizon, self.horizon)
         )
@@ -169,10 +203,15 @@ class Trial:
             return every(cycle, 1 + round(epoch / 2))
         return Span(at=system.span.at)
 
-    def run(self, watch: Watch, checkpoints: Array | None = None, span: Span | None = None) -> Run:
-        """A run that has not started. With an `at`, its checkpoints move to the nearest n that it names."""
+    def run(
+        self, watch: Watch, checkpoints: Array | None = None, span: Span | None = None, traced: bool = False
+    ) -> Run:
+        """A run that has not started. With an `at`, its checkpoints move to the nearest n that it names.
+
+        A traced run keeps what the conditions for a verdict about the limit need.
+        """
         run: Run
-        program = None if self.linear else self.program({} if self.system.horizon else watch)
+        program = None if self.linear else self.program({} if self.system.horizon else watch, traced)
         checkpoints = grid(self.horizon, 4) if checkpoints is None else checkpoints
         span = span or Span(at=self.system.span.at)
         named = span.near(checkpoints)
@@ -189,6 +228,7 @@ class Trial:
         else:
             assert program
             run = Simulation(self.engine, program, self.settings.seed, checkpoints)
+            run.pool = self._pool
         run.span, run.quantile = span, self.quantile if self.noisy else None
         return run
 
@@ -198,7 +238,27 @@ class Trial:
         watch = running_sum(self) if summed else {}
         sparse = (summed or self.system.loss.rows > 1000) and not (self.linear or dense)
         per_octave = 2 if self.system.horizon else 4 if sparse else 16
-        return self.run(watch, grid(horizon or self.horizon, per_octave), None if summed else self.span)
+        n = grid(horizon or self.horizon, per_octave)
+        if self.noisy and not (summed or self.linear or self.system.horizon):
+            n = alternating(n, per_octave)
+        return self.run(watch, n, None if summed else self.span, traced=True)
+
+
+def _traces(system: System) -> dict[str, Node]:
+    """x, and a part of the sampled gradient that has mean 0 and is near its noise."""
+    noise, solution = system.noise.added, system.known_minimizer
+    if system.batch is not None and not system.loss.opaque:
+        found = system.objective.solution if solution is None and system.x.size <= 64 else None
+        anchor = graph.param(
+            "anchor", point := next(p for p in (solution, found and found[0], system.start) if p is not None)
+        )
+        noise = system.loss.gradient(anchor, system.batch) - graph.param(
+            "slope", system.loss.gradients(point)[0]
+        )
+    terms = [system.x, noise if system.x.size <= 32 else graph.ZERO]
+    if system.horizon:
+        terms = [graph.where(system.let["T"] <= 2 * N, term, 0) for term in terms]
+    return dict(zip(TRACES, terms, strict=True))
 
 
 def running_sum(trial: Trial) -> Watch:

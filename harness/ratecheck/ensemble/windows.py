@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ratecheck.ensemble.looks import More, undecided
 from ratecheck.ensemble.runs import Run
 from ratecheck.ensemble.settings import Settings
 from ratecheck.expr.ops import Array
 from ratecheck.expr.sequences import Sequence
 from ratecheck.results.result import Exponent
 from ratecheck.stats.trend import Trend
+
+SPARSE = undecided("too few of the n that the claim speaks of lie in the run's last nine octaves", More.STEPS)
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,6 @@ class Windows:
     log_n: Array  # of each window, on average
     log_rate: Array
     roughness: Array  # the error of each log level from seeing an oscillating curve at only some n
-    bias: Array | float = 0  # any other error of each log level that is not from sampling
 
     @classmethod
     def between(cls, run: Run, edges: Array, rate: Sequence | None, name: str | None = None) -> "Windows":
@@ -44,18 +46,8 @@ class Windows:
             level = np.log(means / length) - logs
             weights = np.exp(level - level.max())
             ratio = np.einsum("k,kp->p", weights / len(k), part / means[:, None])
-            rough = (
-                not summed
-                and (not run.sampled or (run.wavy and run.span.at is None))
-                and len(k) > 8
-                and np.any(np.diff(n[k]) > 1)
-            )
-            # Third differences have 20 times the variance of independent errors, and none of a smooth curve.
-            roughness = (
-                np.sqrt(np.mean(np.diff(weights, 3) ** 2) / 20 / len(k)) / weights.mean()
-                if rough and _wavers(level)
-                else 0
-            )
+            gapless = summed or len(k) <= 8 or np.all(np.diff(n[k]) == 1) or not _wavers(level)
+            roughness = 0 if gapless else _roughness(run, part * (weights / weights.mean() / means)[:, None])
             rows.append((ratio, level.max(), np.log(n[k]).mean(), logs.mean(), roughness))
         return cls(int(edges[0]), int(edges[3]), *map(np.array, zip(*rows, strict=True)))
 
@@ -66,9 +58,7 @@ class Windows:
     def trend(self, margin: float, geometric: bool = False) -> Trend:
         """Against log n or, for a geometric rate, against the rate's own logarithm."""
         clock = abs(self.log_rate - self.log_rate[0]) if geometric else self.log_n
-        return Trend.of_means(self.ratios, clock, margin, self.shifts).widened(
-            self.roughness + self.bias, clock, margin
-        )
+        return Trend.of_means(self.ratios, clock, margin, self.shifts).widened(self.roughness, clock, margin)
 
 
 def last_edges(run: Run) -> Array:
@@ -85,6 +75,21 @@ def filled(run: Run, edges: Array) -> bool:
     return all(map(len, _members(run, edges)))
 
 
+def _roughness(run: Run, values: Array) -> float:
+    """The error in the mean of values (checkpoint, path), which is 1, from oscillations of their mean curve.
+
+    Third differences have 20 times the variance of independent errors, and none of a smooth curve.
+    """
+    if not run.sampled or (run.wavy and run.span.at is None):
+        return float(np.sqrt(np.mean(np.diff(values.mean(1), 3) ** 2) / 20 / len(values)))
+    if run.span.at is not None:
+        return 0
+    # Each pair has an odd and an even n, so a period of 2 cancels in its sum.
+    third = np.diff(values[1::2] + values[:-1:2], 3, axis=0)
+    beyond_sampling = np.mean(third.mean(1) ** 2) - 4 * np.mean(third.var(1)) / run.paths
+    return float(np.sqrt(max(beyond_sampling, 0) / 40 / len(values)))
+
+
 def _wavers(values: Array) -> bool:
     return bool(np.sum(np.diff(np.sign(np.diff(values))) != 0) > 2)
 
@@ -98,7 +103,10 @@ def exponent(run: Run, settings: Settings) -> Exponent | None:
         or not np.all(run.values[run.n > run.steps // 512].mean(1) > 1e-280)
     ):
         return None
-    trend = Windows.last(run).trend(settings.margin)
+    return interval(Windows.last(run).trend(settings.margin), settings)
+
+
+def interval(trend: Trend, settings: Settings) -> Exponent:
     slope = trend.slope.value
     width = (
         settings.z_support * trend.slope.error + max(abs(trend.bend.value) - 2 * trend.bend.error, 0) + 1e-3

@@ -8,9 +8,9 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from ratecheck.instances import families
 from ratecheck.instances.families import choice
 from ratecheck.instances.space import Range, Space
+from ratecheck.instances.spanning import spanning
 
 T = TypeVar("T")
 PLACES = 1 << 10
@@ -58,7 +58,7 @@ def examples(strategies: list[st.SearchStrategy[T]], seed: int, count: int) -> l
 
 def instances(space: Space) -> st.SearchStrategy[dict[str, Any]]:
     """They shrink towards few dimensions, few digits, and the start of each range or list."""
-    parts: dict[str, Any] = {"loss": getattr(families, space.family)()} if space.family else {}
+    parts: dict[str, Any] = {"loss": spanning(space.family, space.fixed)} if space.family else {}
     for name, axis in space.axes.items():
         if isinstance(axis, Range):
             place = choice(np.linspace(0, 1, PLACES).tolist())

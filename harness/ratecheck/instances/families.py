@@ -18,6 +18,7 @@ from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.system import System
 
 T = TypeVar("T")
+Spectra = st.SearchStrategy[tuple[float, float]] | None  # of a least curvature and a condition number
 DIMENSIONS = (1, 2, 3, 5, 8, 16)
 # Each with variance sigma^2.
 LIGHT_NOISE = ("gaussian({})", "uniform(sqrt(3)*{})", "rademacher({})", "student_t(8, sqrt(3/4)*{})")
@@ -95,11 +96,14 @@ def _noise(draw: st.DrawFn, sigmas: Sequence[float] = (1, 0.5, 0.25)) -> str:
     return draw(choice(LIGHT_NOISE)).format(draw(choice(sigmas)))
 
 
-def _spectrum(draw: st.DrawFn, random: np.random.Generator, d: int) -> tuple[Array, Array]:
+def _spectrum(draw: st.DrawFn, random: np.random.Generator, d: int, spectra: Spectra) -> tuple[Array, Array]:
     """Eigenvalues from mu to L, and a rotation."""
-    least, condition = draw(choice((1, 0.5, 2))), draw(choice((2, 4, 8)))
+    least, condition = (
+        draw(spectra) if spectra is not None else (draw(choice((1, 0.5, 2))), draw(choice((2, 4, 8))))
+    )
     rotation = np.linalg.qr(random.normal(size=(d, d)))[0] if draw(choice((False, True, True))) else np.eye(d)
-    return np.round(least * np.geomspace(1, condition, d), 2), rotation
+    spectrum = least * np.geomspace(1, condition, d)
+    return np.round(spectrum, 2 if spectra is None else 12), rotation
 
 
 def _strongly_convex(least: float, most: float, sampled: float | None = None) -> dict[str, Any]:
@@ -112,10 +116,10 @@ def _strongly_convex(least: float, most: float, sampled: float | None = None) ->
 
 
 @st.composite
-def quadratic(draw: st.DrawFn) -> Problem:
+def quadratic(draw: st.DrawFn, spectra: Spectra = None) -> Problem:
     """A quadratic with a chosen spectrum and rotation, under additive noise."""
     random, center, start = _place(draw, 2)
-    spectrum, rotation = _spectrum(draw, random, len(center))
+    spectrum, rotation = _spectrum(draw, random, len(center), spectra)
     matrix = rotation * spectrum @ rotation.T
     let = {"center": center, "H": (matrix + matrix.T) / 2}
     keys = {"loss": "dot(x - center, H @ (x - center))/2", "let": let, "noise": _noise(draw)}
@@ -128,11 +132,11 @@ def quadratic(draw: st.DrawFn) -> Problem:
 
 
 @st.composite
-def least_squares(draw: st.DrawFn) -> Problem:
+def least_squares(draw: st.DrawFn, spectra: Spectra = None) -> Problem:
     """Least squares over generated rows that no x fits exactly, under minibatch noise."""
     random, center, start = _place(draw, 2)
     d, batch = len(center), draw(choice((1, 2, 4)))
-    spectrum, rotation = _spectrum(draw, random, d)
+    spectrum, rotation = _spectrum(draw, random, d, spectra)
     columns = np.linalg.qr(random.normal(size=(d + 8, d + 1)))[0] * np.sqrt(d + 8)
     features = columns[:, :d] * np.sqrt(spectrum) @ rotation.T
     data = np.column_stack([features, features @ center + 0.5 * columns[:, d]])
@@ -146,10 +150,10 @@ def least_squares(draw: st.DrawFn) -> Problem:
 
 
 @st.composite
-def logistic(draw: st.DrawFn) -> Problem:
+def logistic(draw: st.DrawFn, ridges: Sequence[float] = (0.25, 0.125)) -> Problem:
     """Logistic regression with a ridge term over generated rows, under minibatch noise."""
     random, planted, start = _place(draw, 2)
-    d, batch, ridge = len(planted), draw(choice((1, 2, 4))), draw(choice((0.25, 0.125)))
+    d, batch, ridge = len(planted), draw(choice((1, 2, 4))), draw(choice(ridges))
     features = np.round(random.normal(size=(12, d)) * 2 / np.sqrt(d), 2)
     labels = np.where(features @ planted > 0, 1, -1) * np.where(np.arange(12) < 1, -1, 1)
     center = np.zeros(d)

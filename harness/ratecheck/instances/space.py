@@ -17,6 +17,7 @@ from ratecheck.model.inputs.keys import read_number, require_free
 from ratecheck.model.inputs.named_losses import FAMILIES, OVER_DATA, loss_name
 
 MOST_VALUES = 1000
+FIXABLE = ("mu", "L")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ class Space:
         )
         self.axes = {name: _read_axis(name, value) for name, value in experiment.vary.items()}
         self._claim = claim
+        # The constants of a family that [let] fixes.
+        self.fixed = {
+            name: _positive(name, experiment.let[name])
+            for name in FIXABLE
+            if self.family and name in experiment.let
+        }
         for name in self.axes:
             require_free("vary", name)
             if name in experiment.let:
@@ -103,6 +110,12 @@ class Space:
         keys["let"] = {**keys["let"], **known, **experiment.let}
         keys["domain"] = experiment.domain or keys.get("domain")
         return dataclasses.replace(experiment, **keys)
+
+
+def _positive(name: str, value: Any) -> float:
+    if (number := read_number(f"[let] {name} =", value, {})) <= 0:
+        raise InputError(f"[let] {name} must be positive")
+    return number
 
 
 def _read_axis(name: str, value: Any) -> Range | list[float]:

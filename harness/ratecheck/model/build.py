@@ -22,7 +22,7 @@ from ratecheck.model.method.noise import Noise, draws, read_noise
 from ratecheck.model.method.rules import Rule, read_method
 from ratecheck.model.problem.loss import coordinates
 from ratecheck.model.problem.objective import Objective
-from ratecheck.model.system import AVERAGE, System
+from ratecheck.model.system import AVERAGE, Pace, System
 
 
 def read_system(stated: Experiment, horizon: int | None = None) -> System:
@@ -52,6 +52,14 @@ def for_horizon(system: System, horizon: int) -> System:
         return read_system(system.stated, horizon)
     except InputError as error:
         raise InputError(f"with T = {horizon}: {error}; 'from' sets the first T") from None
+
+
+def paced(system: System, pace: Pace) -> System:
+    """The system of a far run."""
+    system = dataclasses.replace(system, pace=pace)
+    coefficients = _read_rule(system.experiment, system.let, system.clock)[1]
+    found = _with_step(dataclasses.replace(system, coefficients=coefficients))
+    return found.made_one_sided() if system.one_sided else found
 
 
 def _before_the_step(stated: Experiment, horizon: int | None) -> System:
@@ -89,10 +97,12 @@ def _with_defaults(experiment: Experiment, objective: Objective, growing: bool) 
     return dataclasses.replace(experiment, start=1 if start is None else start, method=method, noise=noise)
 
 
-def _read_rule(experiment: Experiment, let: formula.Scope) -> tuple[Rule, Mapping[str, Node]]:
+def _read_rule(
+    experiment: Experiment, let: formula.Scope, clock: Node = N
+) -> tuple[Rule, Mapping[str, Node]]:
     if experiment.rule is None:
         with reading("method", experiment.method):
-            return read_method(text_of(experiment.method), {**let, "n": N})
+            return read_method(text_of(experiment.method), {**let, "n": clock})
     if experiment.method is not None:
         raise InputError("give either method or [rule], not both")
     return read_rule(experiment.rule), {}
@@ -134,7 +144,7 @@ def _with_step(system: System) -> System:
 def _read_noise(system: System, query: Node) -> Noise:
     text, rows = system.experiment.noise, system.loss.rows
     with reading("noise", text):
-        noise = read_noise(text_of(text), {**system.let, **coordinates(query), "n": N}, query.size)
+        noise = read_noise(text_of(text), {**system.let, **coordinates(query), "n": system.clock}, query.size)
         if noise.batch and not rows:
             raise InputError("a minibatch needs a loss over data")
         if noise.reshuffled and noise.batch > rows:

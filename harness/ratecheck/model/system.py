@@ -15,7 +15,7 @@ from ratecheck.expr import formula, graph
 from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.formula import reading
-from ratecheck.expr.graph import PATH, N, Node
+from ratecheck.expr.graph import PATH, STEP, N, Node
 from ratecheck.expr.ops import SWITCHES, Array, Op
 from ratecheck.expr.sequences import Sequence, evaluate_at, sequence_of
 from ratecheck.model.inputs.experiment import Experiment, mentions
@@ -47,6 +47,19 @@ class Running:
         return kept + (self.term - kept) * (1 / N) if self.is_mean else graph.apply(Op.MIN, self.term, kept)
 
 
+@dataclass(frozen=True)
+class Pace:
+    """How a far run differs from the real one."""
+
+    factor: float  # of the step
+    stride: int  # its step j has the formulas' n at stride * j
+    lead_in: int  # but for so many first steps, which all have the n of the last of them
+    smoothed: bool = False  # the step's stairs are replaced by their trend
+
+    def with_factor(self, factor: float) -> "Pace":
+        return dataclasses.replace(self, factor=float(factor))
+
+
 @dataclass(frozen=True, eq=False)
 class System:
     """`build.read_system` makes one, and `metrics.watching` adds what a metric needs."""
@@ -71,6 +84,8 @@ class System:
     running: tuple[Running, ...] = ()
     metric_text: str | None = None
     one_sided: bool = False
+    jittered: bool = False
+    pace: Pace | None = None
 
     @property
     def loss(self) -> Loss:
@@ -107,9 +122,42 @@ class System:
         return self.objective.minimizer if needed else self.objective.stated_minimizer
 
     @property
+    def clock(self) -> Node:
+        """What its formulas read as n."""
+        if self.pace is None:
+            return N
+        return graph.param("stride", self.pace.stride) * graph.apply(
+            Op.MAX, N, graph.param("lead-in", self.pace.lead_in)
+        )
+
+    @property
+    def own(self) -> list[str]:
+        """The variables of the method: all but the average and the bookkeeping."""
+        return [name for name in self.state if name != AVERAGE and name not in self.bookkeeping]
+
+    @functools.cached_property
+    def method_columns(self) -> list[Sequence]:
+        """The sizes of the formulas in n that the method's step uses, wherever they stand."""
+        return self.columns_of([self.update[name] for name in self.own])
+
+    @functools.cached_property
+    def columns(self) -> list[Sequence]:
+        """The same with those of the average."""
+        return self.columns_of([new for name, new in self.update.items() if name not in self.bookkeeping])
+
+    def columns_of(self, roots: list[Node]) -> list[Sequence]:
+        rows = {} if self.batch is None else {self.batch: graph.var("the rows", self.batch.size)}
+        roots = [graph.substitute(root, rows) for root in roots]
+        switches = [node for node in graph.order(roots) if node.varies & PATH for node in node.args]
+        nodes = [graph.where(node, 1, 2) for node in switches if node.dtype == "bool" and node.varies == STEP]
+        nodes += [node for node in graph.shared_by_paths(roots) if node.varies]
+        timed = [node for node in nodes if not self.horizon or self.let["T"] not in graph.order([node])]
+        return [sequence_of(node if node is self.step else abs(node)) for node in dict.fromkeys(timed)]
+
+    @property
     def rule_names(self) -> dict[str, Any]:
         # A built-in rule sees only its own names, so that none of the user's can clash with them.
-        return {**(self.let if self.experiment.rule else {}), **self.coefficients, "n": N}
+        return {**(self.let if self.experiment.rule else {}), **self.coefficients, "n": self.clock}
 
     def step_with(self, noise: Node, batch: Node | None = None) -> tuple[Node, dict[str, Node]]:
         """The step size and the next state, when this noise is added to the gradient over these rows."""
@@ -121,7 +169,11 @@ class System:
             "g_sq": g_sq,
             "g_sq_sum": earlier + g_sq,
         }
-        step = self._read_step({**self.let, **adaptive, "n": N})
+        step = self._read_step({**self.let, **adaptive, "n": self.clock})
+        if self.pace:
+            step = graph.param("factor", self.pace.factor) * (
+                without_stairs(step) if self.pace.smoothed else step
+            )
         own = {name: self.state[name] for name in ("x", *self.rule.state)}
         names = {**self.rule_names, **adaptive, "step": step, "g": g}
         update = self.rule.step(own, names, self.domain.project)
@@ -138,7 +190,7 @@ class System:
     def _read_step(self, scope: formula.Scope) -> Node:
         step = self.experiment.step
         if callable(step):
-            return graph.shaped(Op.CALL, [N, self.let["T"]] if takes_horizon(step) else [N], 1, step)
+            return graph.shaped(Op.CALL, [N, self.let["T"]] if takes_horizon(step) else [self.clock], 1, step)
         with reading("step", step):
             node = formula.read(text_of(step), scope)
             if node.size > 1:
@@ -197,7 +249,8 @@ class System:
 
     @property
     def step_form(self) -> Asymptote | None:
-        return Asymptote.of(self.step_trends[0]) if self.schedule else None
+        used = self.step in graph.order(self.update.values())  # a [rule] may set its own steps
+        return Asymptote.of(self.step_trends[0]) if self.schedule and used else None
 
     @functools.cached_property
     def step_trends(self) -> list[Sequence]:
@@ -207,6 +260,19 @@ class System:
         return [
             across_horizons(without_stairs(self.step), self.let["T"], share) for share in (0.5, 0.25, 0.9)
         ]
+
+    @functools.cached_property
+    def has_stairs(self) -> bool:
+        """Whether the step falls in stairs that stay within a constant factor of their trend."""
+        if (
+            not self.schedule
+            or self.schedule.stepwise
+            or self.horizon
+            or Op.FLOOR not in graph.operations([self.step], STEP)
+        ):
+            return False
+        trend, n = sequence_of(without_stairs(self.step)), np.floor(2 ** np.arange(4, 48, 0.37))
+        return trend.smooth and bool(np.all(abs(self.schedule.log(n) - trend.log(n)) < 3))
 
     @property
     def steps_vanish(self) -> bool:
@@ -222,21 +288,6 @@ class System:
     def momentum(self) -> Sequence | None:
         node = self.coefficients.get(self.rule.momentum or "")
         return across_horizons(node, self.let.get("T"), 0.5) if node and node.size == 1 else None
-
-    @property
-    def memory(self) -> float:
-        """The most that a user's rule keeps of an old value in one step, short of keeping all."""
-        if not self.experiment.rule:
-            return 0
-        inputs = {variable: np.ones((2, variable.size)) for variable in self.state.values()}
-        update, kept = self.step_with(graph.ZERO)[1], [0.0]
-        for name in self.rule.state.keys() - set(self.points):
-            nudged = {self.state[name]: inputs[self.state[name]] + [[0], [1e-3]]}
-            before, after = evaluate_at(
-                [update[name]], inputs | nudged, min(2.0**20, self.horizon or np.inf)
-            )[0]
-            kept.append(float(np.max(after - before)) / 1e-3)
-        return max(share for share in kept if share < 1 - 1e-5)
 
     def sequence(self, text: str | ast.expr) -> Sequence:
         """A rate or a bound: a formula in n, which may use the step."""
@@ -258,6 +309,12 @@ class System:
         update = dict(zip(self.update, graph.rewrite(list(self.update.values()), replace), strict=True))
         return dataclasses.replace(self, update=update, one_sided=True)
 
+    def made_jittery(self) -> "System":
+        """With an error in the last bits of x at each step, so that it cannot rest on a point that repels."""
+        x = self.update["x"]
+        jitter = graph.apply(Op.SIN, 1e6 * N) * (1e-15 * (abs(x) + 1e-100))
+        return dataclasses.replace(self, update={**self.update, "x": x + jitter}, jittered=True)
+
     def depends_only_on_iterate(self, node: Node) -> bool:
         return all(leaf is self.iterate for leaf in graph.order([node]) if leaf.op == Op.VAR)
 
@@ -270,4 +327,9 @@ class System:
 
     @property
     def names_in_n(self) -> dict[str, Any]:
-        return {"T": N, **self.let, "n": N, **({"step": self.step} if self.schedule else {})}
+        return {
+            "T": self.clock,
+            **self.let,
+            "n": self.clock,
+            **({"step": self.step} if self.schedule else {}),
+        }

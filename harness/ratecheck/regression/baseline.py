@@ -16,6 +16,8 @@ from ratecheck.results.result import Curve, Result
 OF_THE_RUN = (
     "data",
     "order",
+    "conditions",
+    "far",
     "theory",
     "statement",
     "assumptions",

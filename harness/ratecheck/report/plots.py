@@ -62,13 +62,19 @@ def _curves(result: Result, old: Result | None) -> list[Plot]:
         return _training(result, others)
     if len(curve.n) <= bool(result.overflowed):
         return []
-    own, judged = Line.of("measured", curve), result.n_range if result.verdict else None
+    own, judged = Line.of("measured", curve), result.n_range if result.verdict and not result.far else None
     claimed = np.array(curve.predicted or [None] * len(curve.n), float)
     guides = [Line("claimed", own.x, claimed, guide=True)] if np.isfinite(claimed).any() else []
     before = [Line.of("baseline", old.curve)] if old and old.curve.n else []
     lines = [own, *others * (result.kind != "almost_sure"), *before, *guides]
     found = [Plot("curve", result.label or "mean", variable, lines, own.y.min() >= 0 < own.y.max(), judged)]
-    if result.kind == "almost_sure":
+    if result.far:
+        found.append(
+            Plot(
+                "far", "Far run, in the last regime", "its own steps", [Line.of("measured", result.far.curve)]
+            )
+        )
+    if result.kind == "almost_sure" and others:
         found.append(
             Plot("excursions", "Share of paths over a level, in each octave", variable, others, False, judged)
         )

@@ -25,10 +25,16 @@ def describe(result: Result) -> Text:
     facts = [*wording.facts(result), *[("replay", result.replay)] * bool(result.replay)]
     lines = [f"{result.reason}.", "", *_situations(result), *plot, *[""] * bool(plot)]
     lines += [f"  {key:<9} {value}" for key, value in facts]
+    lines += _conditions(result)
     if result.counterexample and result.claim_file:
         lines += ["", "The counterexample, as a claim file:", "", result.claim_file.rstrip()]
     head = Text.assemble(name, verdict, f"  {wording.subject(result)}")
     return Text("\n").join([head, *map(Text, lines)])
+
+
+def _conditions(result: Result) -> list[str]:
+    lines = [f"  {'holds' if one.holds else 'FAILS':<6}{one.name}: {one.says}" for one in result.conditions]
+    return ["", "Conditions for a verdict about the limit:", *lines] if lines else []
 
 
 def _situations(result: Result) -> Iterator[str]:

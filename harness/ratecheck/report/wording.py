@@ -50,6 +50,8 @@ def against(result: Result | None) -> str:
         return f"equal / apart by {max(result.curve.mean):.0e}"
     if result.kind == "almost_sure" and closeness is not None:
         return f"excursions fall / to {closeness:.0%}"
+    if result.kind == "almost_sure" and seen:
+        return f"tends to 0 / mean as {measured}"
     if result.kind in ("bound", "relation", "recurrence") and closeness is not None:
         share = f"{closeness:.0%} of it" if closeness < 10 else f"{closeness:.3g} times it"
         return f"{'level' if result.kind == 'recurrence' else 'bound'} / {share}"
@@ -68,6 +70,13 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         "range",
         f"{result.variable} = {first} to {last}, {'no sampling' if result.engine == 'exact' else work}",
     )
+    if far := result.far:
+        leap = f", n times {count(far.stride)}" if far.stride > 1 else ""
+        size = f"{count(far.paths)} path{'s' * (far.paths > 1)} of {count(far.steps)} steps"
+        yield (
+            "far run",
+            f"{size}, from where the paths end up, with the step times {far.step_factor:.2g}{leap}",
+        )
     yield from ((key, _short(value)) for key, value in result.experiment.items())
     yield from (("taken", _data(taken)) for taken in result.data)
     yield from ((("theory" if i == 0 else ""), line) for i, line in enumerate(result.theory))

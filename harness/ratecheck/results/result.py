@@ -89,6 +89,29 @@ class DataTaken:
     classes: list[str] = field(default_factory=list)  # the labels taken as negative and as positive
 
 
+@dataclass(frozen=True)
+class Checked:
+    """One condition for a verdict about the limit."""
+
+    name: str
+    holds: bool
+    says: str
+    value: float | None = None
+    limit: float | None = None
+
+
+@dataclass(frozen=True)
+class FarRun:
+    """The run, set down in the last regime, that a verdict about the limit rests on."""
+
+    step_factor: float
+    stride: float  # the real steps that each of its own stands for
+    paths: int
+    steps: int
+    from_n: float | None  # about where the real run enters that regime
+    curve: Curve
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
     """docs/results.md describes each field."""
@@ -103,6 +126,8 @@ class Result:
     order: str | None = None  # of a rate: "O", "Omega" or "Theta"
     closeness: float | None = None  # the largest measured value over its limit, where the claim sets one
     n_range: tuple[int, int] = (1, 1)  # what the verdict rests on
+    conditions: list[Checked] = field(default_factory=list)
+    far: FarRun | None = None
     label: str = ""  # of the curve
     variable: str = "n"
     curve: Curve = field(default_factory=Curve)

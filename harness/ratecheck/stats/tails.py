@@ -41,7 +41,7 @@ def with_fitted_tails(rows: Array) -> Array | None:
     return np.where(rows > thresholds, thresholds / (1 - pooled), rows)
 
 
-def spreads(before: Array, after: Array) -> bool:
+def spreads(before: Array, after: Array, least: float = 1.1) -> bool:
     """Whether the paths' relative variance grows, as when one part fades more slowly than the rest."""
     roots = before**0.25, after**0.25  # these have a variance also under heavy tails
     squares = [(values / values.mean() - 1) ** 2 for values in roots]
@@ -49,4 +49,4 @@ def spreads(before: Array, after: Array) -> bool:
     if second < 1e-24 or first == 0:
         return bool(second >= 1e-24)
     growth = Estimate.of(np.log(second / first), squares[1] / second - squares[0] / first)
-    return growth.low(2) > np.log(1.1)
+    return growth.low(2) > np.log(least)

@@ -33,6 +33,20 @@ class Trend:
     def __neg__(self) -> "Trend":
         return Trend(-self.slope, -self.earlier, -self.bend, -self.limit)
 
+    def less(self, power: float) -> "Trend":
+        """Of the curve over n to this power."""
+        slope, earlier, limit = (
+            Estimate(e.value - power, e.error) for e in (self.slope, self.earlier, self.limit)
+        )
+        return Trend(slope, earlier, self.bend, limit)
+
+    def blurred(self, error: float) -> "Trend":
+        """With a further error that all its slopes share."""
+        slope, earlier, limit = (
+            Estimate(e.value, float(np.hypot(e.error, error))) for e in (self.slope, self.earlier, self.limit)
+        )
+        return Trend(slope, earlier, self.bend, limit)
+
     def rises(self, margin: float, z: float) -> bool:
         """It rises by more than the margin, and is not about to stop."""
         return min(self.slope.low(z), self.limit.low(z)) > margin
@@ -67,8 +81,8 @@ class Trend:
 
         return min(max(factor(*test) for test in tests) for tests in (bounded, rising))
 
-    def bends(self, margin: float) -> bool:
-        return abs(self.bend.value) - 2 * self.bend.error > margin / 2
+    def bends(self, margin: float, z: float = 2) -> bool:
+        return abs(self.bend.value) - z * self.bend.error > margin / 2
 
     def widened(self, errors: Array, clock: Array, margin: float) -> "Trend":
         """With further independent errors in the three log levels."""

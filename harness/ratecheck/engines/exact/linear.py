@@ -36,6 +36,8 @@ class Linear:
     A quadratic in z is a vector of coefficients over the `pairs` (a, b) with a ≤ b.
     """
 
+    reach: float  # the largest n at which floats give its matrices
+
     def __init__(self, system: System, metric: Node) -> None:
         self.system, self._variables = system, list(system.state.values())
         self._noise = graph.var("the noise", system.x.size)
@@ -60,6 +62,7 @@ class Linear:
         self._center = self._flat(resting | dict.fromkeys(system.points, center))
         self.first = np.append(self._flat(system.first) - self._center, 1.0)
         self.metric = self._quadratic(lambda states: evaluate([metric], self._inputs(states))[0])[0]
+        self.reach = min(self.reach, self._last_resolved(center))
         # A nudge in a direction where the loss is flat stays for ever, and matters to nothing.
         values, vectors = np.linalg.eigh(curvature)
         curved = vectors[:, abs(values) > 1e-13 * abs(values).max()]
@@ -91,6 +94,15 @@ class Linear:
         self.reach = min([np.inf, *(schedule.reach for schedule in schedules if schedule.root.varies)])
         if system.noise.tail and system.noise.tail <= 2:
             raise NotLinear("it needs noise of finite variance")
+
+    def _last_resolved(self, center: Array) -> float:
+        """A pull off the minimiser, as by weight decay, can be followed until rounding hides it."""
+        if self.system.horizon or not self.smooth or abs(self.system.loss.gradients(center)).max() > 1e-13:
+            return np.inf
+        n = 2.0 ** np.arange(14, min(37, np.log2(self.reach)))
+        moved = self._on_grid([self._update["x"]], n, self._center[None], np.zeros((1, len(center))))[:, 0]
+        resolved = (abs(moved - center) - 1e-13 * abs(center)).max(1) > 0
+        return float(n[resolved][-1]) if len(n) and resolved[0] and not resolved[-1] else np.inf
 
     def _flat(self, state: dict[str, Array]) -> Array:
         return np.concatenate([state[name] for name in self.system.state])

@@ -28,6 +28,7 @@ class Expectation:
     error: Array  # from the blocks
     rounding: Array  # a mean under this is zero for all that floats can tell
     contraction: Array  # over each whole octave
+    bias: Array  # the metric of the mean state: the rest of the mean is due to the variance
 
 
 def horizon(linear: Linear) -> int:
@@ -36,6 +37,11 @@ def horizon(linear: Linear) -> int:
     if linear.smooth:
         return int(min(HORIZON >> 10 * each, linear.reach))
     return 1 << int(np.clip(np.log2(2e8 / _width(linear) ** 2.5) - 2 * each, 12, 20 - 2 * each))
+
+
+def is_dear(linear: Linear) -> bool:
+    """Whether it takes seconds."""
+    return _width(linear) > 40
 
 
 def _width(linear: Linear) -> int:
@@ -49,13 +55,15 @@ def expect(linear: Linear, checkpoints: Array) -> Expectation:
         head = _walk(linear, checkpoints[early], np.outer(linear.first, linear.first), 0)
         late = checkpoints[early.sum() - 1 :]
         fine, coarse = (_walk(linear, late, head.last, blocks) for blocks in (BLOCKS, BLOCKS // 4))
-        mean, size = np.concatenate([head.values, fine.values[1:]]).T
+        mean, size, bias = np.concatenate([head.values, fine.values[1:]]).T
         # The difference can pass through 0 by chance, so each checkpoint takes the largest near it.
         apart = np.pad(np.nan_to_num(abs(coarse.values[:, 0] / fine.values[:, 0] - 1)), 16)
         apart = np.lib.stride_tricks.sliding_window_view(apart, 33).max(1)[1:]
         error = 2 * abs(mean) * np.concatenate([np.zeros(early.sum()), apart])
         error += 1e-15 * checkpoints * abs(mean)
-        return Expectation(mean, error, 1e-12 * size + 1e-280, np.array(head.contraction + fine.contraction))
+        return Expectation(
+            mean, error, 1e-12 * size + 1e-280, np.array(head.contraction + fine.contraction), bias
+        )
 
 
 def expect_at_horizon(linear: Linear) -> Expectation:
@@ -64,12 +72,16 @@ def expect_at_horizon(linear: Linear) -> Expectation:
     assert horizon
     powers = 2 ** np.arange(horizon.bit_length())
     found = expect(linear, np.unique(np.r_[powers, horizon - powers[:-1], horizon]))
-    return Expectation(found.mean[-1:], found.error[-1:], found.rounding[-1:], found.contraction)
+    return Expectation(
+        found.mean[-1:], found.error[-1:], found.rounding[-1:], found.contraction, found.bias[-1:]
+    )
 
 
 @dataclass(frozen=True)
 class _Walk:
-    values: Array  # (checkpoint, 2): the metric, and the sum of its terms' sizes
+    values: (
+        Array  # (checkpoint, 3): the metric, the sum of its terms' sizes, and the metric of the mean state
+    )
     last: Array
     contraction: list[float]
 
@@ -89,7 +101,10 @@ def _walk(linear: Linear, checkpoints: Array, moments: Array, blocks: int) -> _W
             contraction.append(linear.contraction(product))
             product = np.eye(linear.size)
     terms = np.where(linear.metric == 0, 0, np.array(seen) * linear.metric)
-    return _Walk(np.stack([terms.sum(1), abs(terms).sum(1)], axis=1), moments, contraction)
+    i, j = linear.pairs
+    means = np.array(seen)[:, j == linear.size - 1]  # the last variable is the constant 1
+    bias = np.where(linear.metric == 0, 0, means[:, i] * means[:, j] * linear.metric).sum(1)
+    return _Walk(np.stack([terms.sum(1), abs(terms).sum(1), bias], axis=1), moments, contraction)
 
 
 def _maps(linear: Linear, checkpoints: Array, blocks: int) -> Iterator[tuple[int, Maps, Array | None]]:

@@ -91,6 +91,11 @@ class Noise:
         """Whether it lacks a fifth moment, so that single draws can shape a whole run."""
         return self.growth > 0.2
 
+    @property
+    def light(self) -> bool:
+        """Whether it has all moments, under a law whose shape does not change with n."""
+        return not (self.growth or any(value.varies for value in self.parameters.values()))
+
 
 def draws(count: int) -> Node:
     return graph.leaf(Op.DRAWS, 0, count)

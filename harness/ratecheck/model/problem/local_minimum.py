@@ -17,12 +17,12 @@ class Minimum:
     point: Array
     hessian: Array
     curvature: float  # the least that is not 0
-    valley: bool
+    flat: int  # the directions along a valley
 
 
 def regular_minimum(loss: Loss, near: Array) -> Minimum | None:
     """The one that Newton's method finds from this point; None at a kink, a saddle or a flat bottom."""
-    if len(near) > MOST_DIMENSIONS:
+    if len(near) > MOST_DIMENSIONS or loss.opaque:
         return None
     with np.errstate(all="ignore"):
         point = newton(loss, near)
@@ -40,7 +40,7 @@ def regular_minimum(loss: Loss, near: Array) -> Minimum | None:
             other = newton(loss, point + aside)
             if other is None or np.linalg.norm(other - point) < 0.5 * np.linalg.norm(aside):
                 return None
-    return Minimum(point, _hessian(loss, point, 1e-6), float(values[~flat][0]), bool(flat.any()))
+    return Minimum(point, _hessian(loss, point, 1e-6), float(values[~flat][0]), int(flat.sum()))
 
 
 def _hessian(loss: Loss, point: Array, spacing: float) -> Array:

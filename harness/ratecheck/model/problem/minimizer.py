@@ -94,8 +94,8 @@ def _of_convex(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] |
     value = loss.value(loss.x)
     if loss.opaque or len(graph.order([value])) > 500 or not calculus.convex(value, loss.x):
         return None
-    found = regular_minimum(loss, _descend(loss, start))
-    if not found or found.valley or found.curvature < 1e-9 or not domain.holds(found.point):
+    found = regular_minimum(loss, descend(loss, start))
+    if not found or found.flat or found.curvature < 1e-9 or not domain.holds(found.point):
         return None
     return _roundest(loss, found.point), True
 
@@ -106,11 +106,9 @@ def _at_lower_bound(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bo
         return None
     others = around(start, np.array([1.0, 3.0, 10.0]), 4)[: 3 * (loss.rows < 100)]
     starts = domain.nearest(np.vstack([start, *others]))
-    for descend in (newton, _descend)[
-        loss.x.size > 8 or loss.rows > 100 or loss.opaque :
-    ]:  # the quicker first
+    for method in (newton, descend)[loss.x.size > 8 or loss.rows > 100 or loss.opaque :]:  # the quicker first
         with np.errstate(all="ignore"):
-            ends = [_roundest(loss, end) for point in starts if (end := descend(loss, point)) is not None]
+            ends = [_roundest(loss, end) for point in starts if (end := method(loss, point)) is not None]
         attained = (end for end in ends if loss.values(end)[0] <= bound + 1e-15 * abs(bound) + 1e-28)
         found = [end for end in attained if domain.holds(end) and abs(end).max() < 1e6]
         if len(found) == len(starts):
@@ -122,7 +120,7 @@ def _at_lower_bound(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bo
     )
 
 
-def _descend(loss: Loss, point: Array) -> Array:
+def descend(loss: Loss, point: Array) -> Array:
     from scipy.optimize import minimize
 
     options = {"ftol": 0, "gtol": 0, "maxfun": 200}

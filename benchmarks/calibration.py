@@ -2,8 +2,9 @@
 
     python benchmarks/calibration.py [--engine cpu] [--runs 5000] [--plot docs/power.svg] [KIND ...]
 
-Each true rate and bound is exactly tight. Beside the rates stands the usual check: a least-squares line
-through the last six octaves of the same mean curve, which refutes when its 99.9% lower limit is above the
+Each true rate and bound is exactly tight. The everyday claims are those of everyday.py; the other kinds are
+on one-dimensional problems. Beside the rates stand the usual checks: statsmodels' line through the last six
+octaves of a mean curve of 512 paths to n = 65,536, which refutes when its 99.9% lower limit is above the
 claim.
 """
 
@@ -14,13 +15,16 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import statsmodels.api as sm
+from everyday import everyday
 from scipy import stats
 
-from ratecheck import Experiment, Result, check
+from ratecheck import Experiment, check, run
 
 # kind: its share of the true claims, and the errors that its false claims have
 KINDS = {
-    "rate": (0.35, (0.03, 0.06, 0.08, 0.1, 0.15)),
+    "everyday": (0.1, (1,) * 5),
+    "rate": (0.25, (0.03, 0.06, 0.08, 0.1, 0.15)),
     "geometric rate": (0.1, (0.1,)),
     "rate in T": (0.05, (0.1,)),
     "quantile rate": (0.05, (0.1,)),
@@ -36,13 +40,17 @@ LAWS = ("gaussian({})", "uniform(sqrt(3)*{})", "rademacher({})", "student_t(8, s
 
 def problem(kind: str, error: float, random: np.random.Generator) -> tuple[str, dict, float | None]:
     """A claim that is off by `error`, its experiment, and the exponent that it claims, if any."""
+    if kind == "everyday":
+        return everyday(random, true=not error)
     sigma, center = random.uniform(0.5, 2), float(random.choice([-3, -1, 2]))
     keys = {"start": center + random.uniform(0.5, 1), "minimizer": center, "loss": "(x - c)^2/2"}
-    keys |= {"noise": random.choice(LAWS).format(sigma), "let": {"c": center, "h": random.uniform(0.1, 0.4)}}
+    keys |= {"noise": random.choice(LAWS).format(sigma), "let": {"c": center}}
     q = random.choice([0.5, 0.9, 0.99])
     if kind in ("rate", "rate in T", "quantile rate", "comparison", "almost sure"):  # squares follow the step
         p, alpha = random.uniform(0.3, 0.7), random.choice([0, 0.5])
-        keys["loss"] += random.choice(["", " + h*sin(x - c)^2", " + h*log(1 + (x - c)^2)"])
+        keys["loss"] += random.choice(["", " + h*sin(x - c)^2", " + h*log(1 + (x - c)^2)"]).replace(
+            "h", f"{random.uniform(0.1, 0.4)}"
+        )
         gain = (1 - alpha) * random.uniform(1, 2) * 0.15 * 32**p
         keys |= {"method": f"msgd({alpha})", "step": f"min({1 - alpha}, {gain}/n^{p})"}
         if kind == "rate":
@@ -57,7 +65,7 @@ def problem(kind: str, error: float, random: np.random.Generator) -> tuple[str, 
         return "grad_norm -> 0 a.s.", {**keys, "step": gain / 32**p} if error else keys, None
     if kind == "geometric rate":  # each step multiplies the mean square by the same factor
         step = random.uniform(0.01, 0.05)
-        keys |= {"loss": "x^2/2", "minimizer": 0, "start": 1, "step": step}
+        keys |= {"loss": "x^2/2", "minimizer": 0, "start": 1, "step": step, "let": {}}
         keys["noise"] = f"gaussian({sigma / 2}*abs(x))"
         return f"E[dist_sq] = O({((1 - step) ** 2 + (step * sigma / 2) ** 2) ** (1 + error)}^n)", keys, None
     if kind == "bound":  # the iterate is a running mean, so this is the mean square itself, at every n
@@ -76,18 +84,25 @@ def problem(kind: str, error: float, random: np.random.Generator) -> tuple[str, 
     return f"P(tau(x - c < 0) >= n) = O(n^-{0.5 + 0.1 * error})", keys, None
 
 
-def naive_refutes(result: Result, claimed: float) -> bool:
-    n, mean = np.array(result.curve.n), np.array(result.curve.mean)
-    line = stats.linregress(np.log(n[n >= n[-1] / 64]), np.log(mean[n >= n[-1] / 64]))
-    return line.slope - stats.norm.isf(1e-3) * line.stderr > claimed
+def fits_refute(claim: str, experiment: Experiment, claimed: float, seed: int) -> tuple[bool, bool]:
+    """With ordinary errors, and with Newey and West's, which allow for correlated points."""
+    curve = run(claim, experiment, paths=512, steps=2**16, seed=seed, threads=1).curve
+    n, mean = np.array(curve.n), np.maximum(curve.mean, 1e-300)
+    model = sm.OLS(np.log(mean[n >= n[-1] / 64]), sm.add_constant(np.log(n[n >= n[-1] / 64])))
+    fits = model.fit(), model.fit(cov_type="HAC", cov_kwds={"maxlags": 8})
+    return tuple(fit.conf_int(alpha=2e-3)[1, 0] > claimed for fit in fits)
 
 
-def one(task: tuple[str, float, int, str, int]) -> tuple[str, bool | None, float]:
+def one(task: tuple[str, float, int, str, int]) -> tuple[str, tuple[bool, bool] | None, float]:
     kind, error, seed, engine, budget = task
     claim, keys, claimed = problem(kind, error, np.random.default_rng(seed))
-    began = time.perf_counter()
-    result = check(claim, Experiment(**keys), seed=seed, engine=engine, threads=1, budget=budget)
-    return result.verdict, claimed and naive_refutes(result, claimed), time.perf_counter() - began
+    began, experiment = time.perf_counter(), Experiment(**keys)
+    budget = None if kind == "everyday" else budget
+    result = check(claim, experiment, seed=seed, engine=engine, threads=1, budget=budget)
+    seconds = time.perf_counter() - began
+    if result.verdict == ("supported" if error else "refuted"):
+        print(f"{result.verdict}: {kind}, off by {error}, seed {seed}: {result.reason}", flush=True)
+    return result.verdict, None if claimed is None else fits_refute(claim, experiment, claimed, seed), seconds
 
 
 def share(count: int, runs: int) -> str:
@@ -103,7 +118,7 @@ def plot(found: dict, path: str) -> None:
     for label, style, counted in (
         ("refuted", "o-", lambda verdict, _: verdict == "refuted"),
         ("supported", "s-", lambda verdict, _: verdict == "supported"),
-        ("refuted by a log-log fit", "^:", lambda _, naive: naive),
+        ("refuted by a log-log fit", "^:", lambda _, fits: fits[0]),
     ):
         axes.plot(
             errors,
@@ -127,7 +142,9 @@ def main() -> None:
     )
     parser.add_argument("--seed", type=int, default=secrets.randbits(40), help="default: a fresh one")
     parser.add_argument("--plot", help="save the power curve here")
-    parser.add_argument("--budget", type=int, default=2**28, help="path-steps for each check")
+    parser.add_argument(
+        "--budget", type=int, default=2**28, help="path-steps for each check; everyday ones get the default"
+    )
     parser.add_argument("kinds", nargs="*", default=KINDS, help="run only these kinds of claim")
     args = parser.parse_args()
     rows = [(kind, 0) for kind, (part, _) in KINDS.items() for _ in range(round(part * args.runs))]
@@ -135,23 +152,24 @@ def main() -> None:
     rows, found = [row for row in rows if row[0] in args.kinds], defaultdict(list)
     with ProcessPoolExecutor() as pool:
         tasks = [(*row, args.seed + i, args.engine, args.budget) for i, row in enumerate(rows)]
-        for row, outcome in zip(rows, pool.map(one, tasks, chunksize=8), strict=True):
+        for row, outcome in zip(rows, pool.map(one, tasks, chunksize=2), strict=True):
             found[row].append(outcome)
     print(f"Engine {args.engine}, seed {args.seed}; intervals are 95%.\n")
-    print("| Claim | Runs | Refuted | Supported | Decided | Refuted by a fit | Median time |")
-    print("| --- |" + " ---: |" * 6)
+    print("| Claim | Runs | Refuted | Supported | Decided | Refuted by OLS | by HAC | Median time |")
+    print("| --- |" + " ---: |" * 7)
     found["all true claims", 0] = [
         outcome for (_, error), runs in found.items() if not error for outcome in runs
     ]
     for (kind, error), runs in sorted(found.items(), key=lambda item: item[0][1] > 0):
-        verdicts, naive, seconds = zip(*runs, strict=True)
+        verdicts, fits, seconds = zip(*runs, strict=True)
         refuted, supported = verdicts.count("refuted"), verdicts.count("supported")
         name = kind + {0: "", 1: ", false"}.get(error, f", off by {error}")
-        fit = share(sum(naive), len(runs)) if kind == "rate" else ""
+        fits = [pair for pair in fits if pair is not None]
+        by_fits = [f"{part:.1%}" for part in np.mean(fits, axis=0)] if fits else ["", ""]
         cells = [name, len(runs), share(refuted, len(runs)), share(supported, len(runs))]
         print(
             "|",
-            " | ".join(map(str, [*cells, f"{(refuted + supported) / len(runs):.1%}", fit])),
+            " | ".join(map(str, [*cells, f"{(refuted + supported) / len(runs):.1%}", *by_fits])),
             f"| {np.median(seconds):.2f} s |",
         )
     if args.plot:

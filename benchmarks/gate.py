@@ -24,7 +24,7 @@ PROBLEMS = (
 CHANGES = {
     "none": ("1", 0),
     "constant up 15%": ("sqrt(1.15)", 0),
-    "exponent up 0.05": ("(n/middle)^0.025", 0.05),
+    "exponent up 0.05": ("(n/{middle})^0.025", 0.05),
 }
 
 
@@ -32,7 +32,7 @@ def compare(task: tuple[int, str]) -> str:
     power, keys = PROBLEMS[task[0]]
 
     def result(scale: str, more: float, middle: float = 1, until: int | None = None) -> Result:
-        experiment = Experiment(**keys, noise=f"gaussian({scale})", let={"middle": middle})
+        experiment = Experiment(**keys, noise=f"gaussian({scale.format(middle=middle)})")
         settings = {"engine": "cpu", "threads": 1, "precise": True, "compare_at": until}
         return check(f"E[grad_sq] = O(n^{power + more})", experiment, seed=secrets.randbits(63), **settings)
 

@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 
 from ratecheck import Experiment, check, sweep
+from ratecheck.engines.gpu import device
 
 pytest_plugins = ["pytester"]
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # with a worker on each core, torch's threads only wait
@@ -25,10 +26,40 @@ def seed(request):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
-        from ratecheck.engines.choice import has_gpu
+        try:
+            device.device()
+        except device.GpuError as error:
+            pytest.skip(error.cause)
 
-        if not has_gpu():
-            pytest.skip("no CUDA device")
+
+@pytest.fixture
+def driver(monkeypatch):
+    """The emulator, in the place of NVIDIA's driver."""
+    import gpu_emulator
+    from ratecheck.engines.gpu import launch
+
+    if not hasattr(gpu_emulator.libc, "pthread_barrier_wait"):
+        pytest.skip("the emulator needs the C library's barriers")
+    emulated = gpu_emulator.Driver()
+    monkeypatch.setattr(device, "is_present", lambda: True)
+    monkeypatch.setattr(device, "_driver", lambda: emulated)
+    monkeypatch.setattr(device, "opened", None)
+    monkeypatch.setattr(launch, "ptx", str.encode)
+    return emulated
+
+
+@pytest.fixture(params=["emulator", pytest.param("device", marks=pytest.mark.gpu)])
+def gpu(request):
+    if request.param == "emulator":
+        request.getfixturevalue("driver")
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "emulator", pytest.param("device", marks=pytest.mark.gpu)])
+def compiled_engine(request):
+    if request.param == "emulator":
+        request.getfixturevalue("driver")
+    return "cpu" if request.param == "cpu" else "gpu"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,10 +1,7 @@
 """Choosing an engine, and the sizes that suit each."""
 
-import ctypes
 import functools
-import importlib.util
 import os
-import sys
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 from ratecheck.engines.engine import Engine
@@ -13,23 +10,7 @@ from ratecheck.engines.lowering import Kernel
 from ratecheck.errors import InputError
 
 NAMES = ("auto", "cpu", "gpu", "torch", "exact")
-# docs/performance.md has the measurements behind these.
-QUICK_TO_COMPILE, LONGEST = 3_500, 100_000  # instructions of a GPU's straight-line code
-TORCH_STEP = 3_000  # what a core does for each of 512 paths while torch launches one step on a GPU
-
-
-@functools.cache
-def has_gpu() -> bool:
-    """Look for the driver first, so that a machine without one never pays for importing torch."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    if not (importlib.util.find_spec("torch") and importlib.util.find_spec("triton")):
-        return False
-    import torch
-
-    return bool(torch.cuda.is_available())
+LAUNCH = 0.2  # seconds that a GPU should take for one stretch
 
 
 def cores() -> int:
@@ -37,8 +18,8 @@ def cores() -> int:
 
 
 @functools.cache
-def _threads(count: int) -> Executor:
-    return ThreadPoolExecutor(count, thread_name_prefix="ratecheck")
+def _threads(count: int, purpose: str = "cpu") -> Executor:
+    return ThreadPoolExecutor(count, thread_name_prefix=f"ratecheck-{purpose}")
 
 
 def simulator(
@@ -48,39 +29,24 @@ def simulator(
     executor: Executor | None = None,
     once: bool = False,
 ) -> Engine:
-    """The engine of this name, or for "auto" the fastest that can simulate the kernel.
+    """The engine of this name. "auto" gives the one to start on; `moving.py` says when to leave it.
 
     With `once`, each run has a kernel of its own, so compiling does not pay.
     """
-    if name == "auto":
-        name = _fastest(kernel, threads or cores(), not executor and not once and has_gpu())
-    if name == "torch":
-        return _whole("cuda" if has_gpu() and not executor else "cpu", executor)
+    if name == "torch" or (name == "auto" and kernel.opaque):
+        from ratecheck.engines.eager import tensors
+
+        return _whole("cpu" if executor else tensors.best_device(), executor)
     if kernel.opaque:
         raise InputError(f"the {name} engine needs a formula as the loss; use the torch engine")
-    if name == "cpu":
-        return _whole(None, executor) if once else _cpu(threads or cores(), executor)
-    if kernel.length > LONGEST:
-        raise InputError("this experiment is too large for the gpu engine's kernels; use the torch engine")
-    return _gpu(executor)
-
-
-def _fastest(kernel: Kernel, threads: int, gpu: bool) -> str:
-    if kernel.opaque or not gpu:
-        return "torch" if kernel.opaque else "cpu"
-    if kernel.length <= QUICK_TO_COMPILE:
-        return "gpu"
-    return "torch" if kernel.cost > TORCH_STEP * threads else "cpu"
+    if name == "gpu":
+        return _gpu(executor)
+    return _whole(None, executor) if once else _cpu(threads or cores(), executor)
 
 
 @functools.cache
 def _local_cpu(threads: int) -> Engine:
     return _cpu_on(_threads(threads), threads, 1)
-
-
-if hasattr(os, "register_at_fork"):  # a forked child has the pools, but not their threads
-    os.register_at_fork(after_in_child=_threads.cache_clear)
-    os.register_at_fork(after_in_child=_local_cpu.cache_clear)
 
 
 def _cpu(threads: int, executor: Executor | None) -> Engine:
@@ -105,24 +71,32 @@ def _cpu_on(executor: Executor, workers: int, patience: int) -> Engine:
     return Engine("cpu", cpu.run, executor, piece, span, paths=512, budget=2**32, memory=2**27, together=4)
 
 
-def _gpu(executor: Executor | None) -> Engine:
-    from ratecheck.engines.gpu import launch as gpu
-
-    if gpu.device() == "cuda" and not executor and not has_gpu():
-        raise InputError("the gpu engine found no CUDA device; use the cpu engine")
-    return _gpu_on(executor)
-
-
 @functools.cache
-def _gpu_on(executor: Executor | None) -> Engine:
+def _gpu(cluster: Executor | None) -> Engine:
+    """Without a cluster, one thread waits for the card, while the caller works out the next schedule."""
     from ratecheck.engines.gpu import launch as gpu
 
     def span(job: Job, paths: int) -> float:
-        return 1e12 / (job.program.kernel.cost * max(paths, 1 << 16))
+        return LAUNCH / gpu.seconds(job.program.kernel, paths, here=not cluster)
 
+    executor = cluster or _threads(1, "gpu")
     return Engine(
-        "gpu", gpu.run, executor, lambda _: 1 << 18, span, paths=4096, budget=2**36, memory=2**30, together=32
+        "gpu",
+        gpu.run,
+        executor,
+        lambda _: 1 << 18,
+        span,
+        paths=4096,
+        budget=2**36,
+        memory=2**30,
+        together=32,
+        batched=not cluster,
     )
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has the pools, but not their threads
+    for _pools in (_threads, _local_cpu, _gpu):
+        os.register_at_fork(after_in_child=_pools.cache_clear)
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """The one lowering: a system and what to watch become a kernel, which every engine prints."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,7 +56,7 @@ class Kernel:
         """The most numbers that one path has in a single value."""
         return max(
             node.size * rows
-            for node, rows in _rows(self.update + self.outputs, True).items()
+            for node, rows in rows_of(self.update + self.outputs).items()
             if node.varies & PATH
         )
 
@@ -66,34 +66,29 @@ class Kernel:
         return sum(bool(node.args) + 30 * (node.op == Op.OPAQUE) for node in graph.order(self.update)) + 1
 
     @functools.cached_property
-    def length(self) -> int:
-        """About how many instructions the kernel has as straight-line code."""
-        return _work(self.update, loops=False) + _work(self.outputs, loops=False)
-
-    @functools.cached_property
     def cost(self) -> int:
         """About how many arithmetic operations one path-step takes."""
-        return _work(self.update, loops=True)
+        return _work(self.update)
 
     @functools.cached_property
     def record_cost(self) -> int:
         """The same for one checkpoint, where a metric may pass over all the data."""
-        return _work(self.outputs, loops=True)
+        return _work(self.outputs)
 
 
-def _rows(roots: tuple[Node, ...], loops: bool) -> dict[Node, int]:
-    """For how many data rows each node is computed. A loop over all rows counts as one, unless `loops`."""
+def rows_of(roots: Iterable[Node]) -> dict[Node, int]:
+    """For how many data rows each node is computed."""
     rows: dict[Node, int] = {}
     for node in graph.order(roots):
         rows[node] = max((rows[arg] for arg in node.args), default=1) if node.varies & ROW else 1
-        if node.op == Op.SAMPLED_ROW or (node.op == Op.EVERY_ROW and loops):
+        if node.op in (Op.SAMPLED_ROW, Op.EVERY_ROW):
             rows[node] = node.args[0].size if node.args else node.data
     return rows
 
 
-def _work(roots: tuple[Node, ...], loops: bool) -> int:
+def _work(roots: tuple[Node, ...]) -> int:
     work = 1
-    for node, rows in _rows(roots, loops).items():
+    for node, rows in rows_of(roots).items():
         general_power = node.op == Op.POW and (node.args[1].literal or 0.1) % 0.5
         weight = (
             SERIES if node.op in COSTLY or general_power else node.op not in (Op.CONST, Op.NUMBER, Op.INDEX)

@@ -81,6 +81,7 @@ class Op(enum.StrEnum):
     CAST = enum.auto()
     BITCAST = enum.auto()
     RARELY = enum.auto()
+    LOG2 = enum.auto()
     ADD_PRODUCT = enum.auto()
     SUB_PRODUCT = enum.auto()
 

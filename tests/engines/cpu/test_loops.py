@@ -5,48 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernels import LONG, START, TALL
 from ratecheck import Experiment
 from ratecheck.engines.choice import simulator
-from ratecheck.engines.codegen import passes
 from ratecheck.engines.cpu import launch as cpu
-from ratecheck.engines.cpu import llvm_source
+from ratecheck.engines.cpu import llvm_source, passes
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import lower
 from ratecheck.model.build import read_system
 from ratecheck.model.metrics import metric_of
-
-random = np.random.default_rng(0)
-ROWS, WIDE, TALL = (
-    random.normal(size=(11, 8)),
-    random.normal(size=(2, 7)) / 3,
-    random.normal(size=(13, 7)) / 3,
-)
-START = np.linspace(-1, 1.3, 7).tolist()
-LONG = {
-    "minibatch": {"loss": "log(1 + exp(-b*dot(a, x)))", "data": ROWS, "noise": "minibatch(9)"},
-    "short rows": {"loss": "(dot(a, x) - b)^4/9", "data": ROWS[:, :3], "noise": "minibatch(6)"},
-    "even rows": {"loss": "(dot(a, x) - b)^2/norm(a)^2", "data": ROWS[:, :7], "noise": "minibatch(2)"},
-    "reshuffle": {"loss": "least_squares", "data": ROWS, "noise": "reshuffle(5)", "method": "adam"},
-    "both means": {
-        "loss": "(dot(a, x) - b)^2/2",
-        "data": ROWS,
-        "noise": "minibatch(5)",
-        "step": "0.1*min(1, sampled_loss/g_sq)",
-    },
-    "matrix on rows": {"loss": "norm(U @ (a*x))^2/9 + dot(U @ a, U @ x)", "data": ROWS, "let": {"U": TALL}},
-    "named": {"loss": "x1*x7 + sin(x3)^2 + norm(x)^2*x2^2", "start": START, "domain": "ball(2.1)"},
-    "wide and tall": {"loss": "norm(W @ x)^2 + max(U @ x)", "start": START, "let": {"W": WIDE, "U": TALL}},
-    "prefix": {"loss": "max(prefix(x*index)) - min(x)", "start": START, "iterate": "average"},
-    "heavy tails": {"loss": "sum(tanh(x)^2)", "start": START, "noise": "student_t(4, 1 + abs(x)/n)"},
-    "swaps": {
-        "loss": "norm(x)^2",
-        "start": START,
-        "rule": {
-            "state": {"old": "x", "s": "1", "t": "2"},
-            "update": ["y = old", "old = x", "r = s", "s = t", "t = r + sum(y)/99", "x = y - step*r*g"],
-        },
-    },
-}
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,13 +10,17 @@ import pytest
 import ratecheck
 from ratecheck import Experiment, InputError, check, run
 from ratecheck.engines import choice
+from ratecheck.engines.gpu import device
 from ratecheck.engines.jobs import Job
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def torch(request, monkeypatch):
-    monkeypatch.setattr(choice, "has_gpu", lambda: request.param == "cuda")
-    return pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: request.param == "cuda")
+    return torch
 
 
 def test_every_path_matches_the_cpu_engine(torch, program, simulate):
@@ -63,7 +68,7 @@ def test_a_module_with_data_follows_its_formula(torch):
 @pytest.mark.parametrize("kind", ["module", "function"])
 def test_threads_that_share_a_module_give_the_serial_result(kind, monkeypatch):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr(choice, "has_gpu", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     whole = choice._whole
     monkeypatch.setattr(choice, "_whole", lambda *args: dataclasses.replace(whole(*args), piece=lambda _: 4))
     module = torch.nn.Linear(3, 1, bias=False).double()
@@ -118,20 +123,18 @@ def test_a_verdict_on_a_function(torch, rate, verdict, seed):
     assert check(f"E[grad_sq] = O({rate})", experiment, seed=seed).verdict == verdict
 
 
-def test_for_thousands_of_dimensions_auto_takes_it_on_a_gpu_only(torch):
+def test_it_needs_no_gpu_extra(torch, programs, simulate, monkeypatch):
+    monkeypatch.setattr(device, "opened", None)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    program = programs("sgd")
+    np.testing.assert_allclose(simulate(program, "torch").records, simulate(program).records, rtol=1e-9)
+
+
+def test_thousands_of_dimensions(torch):
     d = 3000
     experiment = Experiment(loss="sum((x - 1)^2/2)", start=[0] * d, step="1/(n + 1)")
-    result = run("dist_sq", experiment, paths=16, steps=32, threads=2)
-    assert result.engine == ("torch" if choice.has_gpu() else "cpu")
+    result = run("dist_sq", experiment, paths=16, steps=32, engine="torch")
     assert result.curve.mean[-1] == pytest.approx(d / 32, rel=0.04)  # six standard errors
-
-
-@pytest.mark.parametrize(("d", "threads", "name"), [(8, 16, "gpu"), (200, 16, "cpu"), (200, 1, "torch")])
-def test_beside_a_gpu_auto_weighs_the_kernel_against_the_cores(d, threads, name, programs, monkeypatch):
-    pytest.importorskip("triton")
-    monkeypatch.setattr(choice, "has_gpu", lambda: True)
-    kernel = programs("", loss="sum(x^2 + 3*sin(x)^2)", start=[1] * d).kernel
-    assert choice.simulator("auto", kernel, threads).name == name
 
 
 def test_what_cannot_be_batched_gets_a_message(torch):

@@ -6,7 +6,7 @@ Each is within a few ulp over its whole range; tests/engines/codegen/test_elemen
 import functools
 import math
 import struct
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -145,14 +145,18 @@ def _pow(x: Node, y: Node) -> Node:
     return where(x < 0, where(whole_power, where(odd, -value, value), math.nan), value)
 
 
+def reduced_sine(r: Node) -> Node:
+    """Of an angle from -pi/2 to pi/2."""
+    return fma(r * r * r, polynomial(r * r, _terms("sin")), r)
+
+
 def _wave(name: Op, x: Node) -> Node:
     """sin(x) = ±sin(x - k pi) and cos(x) = ±sin(x - (k - 1/2) pi)."""
     rounded = fma(x, 1 / math.pi, ROUND) if name is Op.SIN else fma(x, 1 / math.pi, 0.5) + ROUND
     turns, r = rounded - ROUND if name is Op.SIN else rounded - ROUND - 0.5, x
     for part in PI:
         r = fma(turns, -part, r)
-    sine = fma(r * r * r, polynomial(r * r, _terms("sin")), r)
-    value = _float(apply(Op.XOR, _bits(sine), apply(Op.SHL, _bits(rounded), 63)))
+    value = _float(apply(Op.XOR, _bits(reduced_sine(r)), apply(Op.SHL, _bits(rounded), 63)))
     return apply(Op.RARELY, abs(x) > REDUCIBLE, x, value, data=name)
 
 
@@ -186,13 +190,12 @@ FORMS: dict[Op, Callable[..., Node]] = {
 }
 
 
-def expand(roots: Sequence[Node], native: Collection[Op] = ()) -> list[Node]:
-    """Replace each function that the target lacks by its form, which may use others."""
-    forms = {name: form for name, form in FORMS.items() if name not in native}
+def expand(roots: Sequence[Node]) -> list[Node]:
+    """Replace each function that is no instruction by its form, which may use others."""
 
     def replace(node: Node, args: list[Node]) -> Node:
-        return forms[node.op](*args) if node.op in forms else graph.rebuild(node, args)
+        return FORMS[node.op](*args) if node.op in FORMS else graph.rebuild(node, args)
 
-    while any(node.op in forms for node in graph.order(roots)):
+    while any(node.op in FORMS for node in graph.order(roots)):
         roots = graph.rewrite(roots, replace)
     return list(roots)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ratecheck.engines.codegen import philox
 from ratecheck.engines.codegen.philox import Stream
-from ratecheck.engines.codegen.printer import before_loop
+from ratecheck.engines.codegen.rows import before_loop
 from ratecheck.engines.cpu.llvm_tile import Code, Rows, TileFunction
 from ratecheck.expr import graph
 from ratecheck.expr.graph import PATH, STEP, Node

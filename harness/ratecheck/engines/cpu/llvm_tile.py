@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ratecheck.engines.codegen.passes import REDUCTIONS, Pass, Store, same_in_all_lanes, split
-from ratecheck.engines.codegen.printer import Values, before_loop, means_in_turn
+from ratecheck.engines.codegen.llvm import Values
+from ratecheck.engines.codegen.rows import before_loop, means_in_turn
 from ratecheck.engines.codegen.scalars import larger, strides
 from ratecheck.engines.cpu import llvm_matrices
-from ratecheck.engines.cpu.llvm_code import LlvmFunction
+from ratecheck.engines.cpu.llvm_code import VectorFunction
+from ratecheck.engines.cpu.passes import REDUCTIONS, Pass, Store, same_in_all_lanes, split
 from ratecheck.expr import graph
 from ratecheck.expr.graph import PATH, ROW, Node
 from ratecheck.expr.ops import Op
@@ -47,7 +48,7 @@ class Code:
     buffer: int  # and for random numbers
 
 
-class TileFunction(LlvmFunction):
+class TileFunction(VectorFunction):
     """A function of these pointers, of `%scratch` for its own use, and of these integers.
 
     Its caller says where the leaves are: in `rows`, or if they are the same in all lanes, in `shared`.

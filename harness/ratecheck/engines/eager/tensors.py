@@ -1,15 +1,17 @@
 """The `torch` engine's back end: what torch spells otherwise than NumPy."""
 
+import contextlib
 import functools
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ratecheck.engines.codegen.fusing import fused
 from ratecheck.engines.codegen.philox import Stream
 from ratecheck.engines.cpu import launch as cpu
 from ratecheck.engines.eager.arrays import Library, advance
+from ratecheck.engines.gpu.device import GpuError, is_present
 from ratecheck.engines.jobs import Outcome, Stretch
 from ratecheck.errors import missing_extra
 from ratecheck.expr import graph
@@ -54,26 +56,27 @@ class Tensors(Library):
         return node.data if node.op == Op.OPAQUE else super().operation(node)
 
     def prepared(self, roots: Sequence[Node]) -> Sequence[Node]:
-        """With a + b*c and a - b*c as single operations, where nothing else needs the product."""
-        uses = Counter([*roots, *(arg for node in graph.order(roots) for arg in node.args)])
-
-        def fuse(node: Node, args: list[Node]) -> Node:
-            for place in {Op.ADD: (1, 0), Op.SUB: (1,)}.get(node.op, ()):
-                if args[place].op == Op.MUL and uses[node.args[place]] == 1:
-                    return graph.apply(FUSED[node.op], args[1 - place], *args[place].args)
-            return graph.rebuild(node, args)
-
-        return graph.rewrite(roots, fuse)
+        return fused(roots, lambda op, rest, a, b: graph.apply(FUSED[op], rest, a, b))
 
     def to_numpy(self, values: Any) -> Array:
         return values.cpu().numpy()
 
     def random(self, stream: Stream, stretch: Stretch, first: int, blocks: int) -> Any:
-        if self.device == "cuda":
+        """Made on the GPU where the gpu engine can run, and else copied there."""
+        wanted = stream, stretch.seed, stretch.ids, first, blocks
+        if self.device == "cuda" and is_present():
             from ratecheck.engines.gpu import launch as gpu
 
-            return gpu.numbers(stream, stretch.seed, stretch.ids, first, blocks).double()
-        return torch.from_numpy(cpu.numbers(stream, stretch.seed, stretch.ids, first, blocks)).double()
+            dtype = torch.float32 if stream.dtype == "f32" else torch.float64
+            buffer = torch.empty((blocks * stream.per_block, len(stretch.ids)), dtype=dtype, device="cuda")
+            with contextlib.suppress(GpuError):
+                gpu.fill(buffer.data_ptr(), *wanted)
+                return buffer.double()
+        return torch.from_numpy(cpu.numbers(*wanted)).to(self.device).double()
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def run(device: str, stretches: Sequence[Stretch]) -> list[Outcome]:

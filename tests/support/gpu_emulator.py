@@ -56,7 +56,7 @@ class Driver:
         self.version, self.free, self.launches, self._memory = 13_000, 1 << 30, [], {}
         self.attributes = {
             "MULTIPROCESSOR_COUNT": 1,
-            "CLOCK_RATE": 10**9,
+            "CLOCK_RATE": 10**6,
             "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO": 2,
             "COMPUTE_CAPABILITY_MAJOR": 9,
         }

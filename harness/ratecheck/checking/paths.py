@@ -1,5 +1,6 @@
 """Paths that the caller steps and looks at, for studies that no claim describes."""
 
+import contextlib
 import io
 import zipfile
 from collections.abc import Callable
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from ratecheck.engines.choice import simulator
+from ratecheck.engines.gpu.device import GpuError
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import lower
+from ratecheck.engines.moving import Patience, may_move, refuse_slow_card
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.expr.ops import Array
@@ -49,7 +52,7 @@ class Paths:
         self._program = program = lower(system, {"unused": metric_of(system, "x1")})
         self._engine = simulator(self._settings.engine, program.kernel, self._settings.threads)
         self._state = np.concatenate(list(system.first_at(starts).values()), axis=1).T
-        self.n = 1
+        self._may_move, self.n = may_move(engine, threads) and not program.kernel.opaque, 1
 
     @property
     def x(self) -> Array:
@@ -60,6 +63,12 @@ class Paths:
         """`progress` is told of path-steps as they are done."""
         ids, stop = np.arange(self._state.shape[1]), self.n + steps
         job = Job(self._program, self._settings.seed, ids, self._state, self.n, stop, np.array([], int))
+        kernel = self._program.kernel
+        if self._may_move and Patience().runs_out(job):
+            with contextlib.suppress(GpuError):
+                refuse_slow_card(kernel)
+                self._state, self.n = simulator("gpu", kernel).advance([job], progress)[0].state, stop
+                return
         self._state, self.n = self._engine.advance([job], progress)[0].state, stop
 
     def save(self, path: Path, notes: Array) -> None:

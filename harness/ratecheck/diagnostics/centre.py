@@ -200,6 +200,8 @@ def _of_exact(evidence: Evidence, run: Recursion) -> Reading:
         )
     floors = {"bias": found.rounding + _from_digits(evidence), "variance": 1e-11 * found.mean}
     causes = {"bias": "the mean of the paths", "variance": "the part that the noise makes"}
+    if run.linear.multiplicative:  # the noise on the way from a far start can hide that at the minimiser
+        floors["steady"], causes["steady"] = floors["bias"] + 1e-11 * found.bias, "the noise at the minimiser"
     for name, floor in floors.items():
         if run.linear.system.noise.source and np.all(run[name][late, 0] > floor[late]):
             trend = Windows.last(run, name=name).trend(margin)

@@ -94,7 +94,9 @@ def ending(trial: Trial, decide: Decide, share: float = 1) -> Work[Ending | None
         judge = _Judge(trial, near, far, fate, decide)
         valid = yield from judge.is_valid()
         if valid and (least >= LONGEST_LEAD_IN or not judge.needs_smaller_steps(between)):
-            return (yield from judge.ending(share))
+            found = yield from judge.ending(share)
+            if least >= LONGEST_LEAD_IN or not judge.has_unusual_slope(between):  # now with all its paths
+                return found
         if valid or (judge.forgets and judge.forgets.between_regimes and least < LONGEST_LEAD_IN):
             between, least = judge, 8 * far.pace.lead_in
         elif may_slow and far.pace.factor < 1 and not trial.system.steps_vanish:
@@ -141,15 +143,22 @@ class _Judge:
 
     def needs_smaller_steps(self, before: "_Judge | None") -> bool:
         """A longer lead-in allows them, and reaches further than as many more steps would."""
-        if self.collapsed:
+        evidence = Evidence(self.far.trial, self.run, known=self.known)
+        return self.has_unusual_slope(before) or not (
+            self.collapsed
+            or all(
+                condition.read(evidence).holds for condition in (no_term_overtakes, loss_has_its_local_form)
+            )
+        )
+
+    def has_unusual_slope(self, before: "_Judge | None") -> bool:
+        """A transient can look like a power, so an unusual one must show twice."""
+        if self.collapsed or self.run.overflowed:
             return False
         slope = self._measured().trend.slope
         expected = [before._measured().trend.slope.value] if before else []
-        if min(abs(slope.value - one) for one in (*self._usual_slopes(), *expected)) > 3 * slope.error + 0.03:
-            return True  # a transient can look like a power, so an unusual one must show twice
-        evidence = Evidence(self.far.trial, self.run, known=self.known)
-        return not all(
-            condition.read(evidence).holds for condition in (no_term_overtakes, loss_has_its_local_form)
+        return (
+            min(abs(slope.value - one) for one in (*self._usual_slopes(), *expected)) > 3 * slope.error + 0.03
         )
 
     def _usual_slopes(self) -> list[float]:

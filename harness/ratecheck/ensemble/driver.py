@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ratecheck.engines.engine import Engine
+from ratecheck.engines.gpu.device import GpuError
 from ratecheck.engines.jobs import Job, Outcome
 from ratecheck.ensemble.runs import T, Work
 
@@ -18,16 +19,25 @@ def drive(works: Sequence[Work[T]], progress: Progress = lambda _: None) -> list
 
 def _finishing(works: Sequence[Work[T]], progress: Progress) -> Iterator[tuple[int, T]]:
     waiting = list(range(len(works)))[::-1]
-    outcomes: dict[int, Outcome | None] = {}
+    outcomes: dict[int, Outcome | GpuError | None] = {}
     while waiting or outcomes:
         asked: dict[int, tuple[Engine, Job]] = {}
         while outcomes or (waiting and len(asked) < min((e.together for e, _ in asked.values()), default=1)):
             i, outcome = outcomes.popitem() if outcomes else (waiting.pop(), None)
             try:
                 with np.errstate(all="ignore"):  # overflow is a finding, and is looked for where it matters
-                    asked[i] = works[i].send(outcome)  # type: ignore[arg-type]
+                    resume = works[i].throw if isinstance(outcome, GpuError) else works[i].send
+                    asked[i] = resume(outcome)  # type: ignore[arg-type]
             except StopIteration as end:
                 yield i, end.value
         for engine in {engine: None for engine, _ in asked.values()}:
             places = [i for i in asked if asked[i][0] is engine]
-            outcomes |= zip(places, engine.advance([asked[i][1] for i in places], progress), strict=True)
+            outcomes |= zip(places, _advanced(engine, [asked[i][1] for i in places], progress), strict=True)
+
+
+def _advanced(engine: Engine, jobs: list[Job], progress: Progress) -> Sequence[Outcome | GpuError]:
+    """A GPU's refusal goes to the work that it concerns, which may have another engine."""
+    try:
+        return engine.advance(jobs, progress)
+    except GpuError as error:
+        return [error] if len(jobs) == 1 else [_advanced(engine, [job], progress)[0] for job in jobs]

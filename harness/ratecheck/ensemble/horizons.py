@@ -87,7 +87,9 @@ class HorizonRecursion(Recursion):
             for horizon, one in zip(self.n.tolist(), found, strict=True)
             if not horizon & (horizon - 1)
         ]
-        mean, error, rounding, bias = np.concatenate(
-            [(one.mean, one.error, one.rounding, one.bias) for one in found], axis=1
+        mean, error, rounding, bias, steady = np.concatenate(
+            [(one.mean, one.error, one.rounding, one.bias, one.steady) for one in found], axis=1
         )
-        return moments.Expectation(mean, error, rounding, np.exp(-np.array(octave_gains(totals))), bias)
+        return moments.Expectation(
+            mean, error, rounding, np.exp(-np.array(octave_gains(totals))), bias, steady
+        )

@@ -242,7 +242,8 @@ class Recursion(Run):
 
     def __getitem__(self, name: str) -> Array:
         found = self.expectation
-        return {"bias": found.bias, "variance": found.mean - found.bias}.get(name, found.mean)[:, None]
+        parts = {"bias": found.bias, "variance": found.mean - found.bias, "steady": found.steady}
+        return parts.get(name, found.mean)[:, None]
 
     def floor(self) -> Array:
         return self.expectation.rounding

@@ -70,6 +70,8 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         "range",
         f"{result.variable} = {first} to {last}, {'no sampling' if result.engine == 'exact' else work}",
     )
+    if result.engine_note:
+        yield "engine", result.engine_note
     if far := result.far:
         leap = f", n times {count(far.stride)}" if far.stride > 1 else ""
         size = f"{count(far.paths)} path{'s' * (far.paths > 1)} of {count(far.steps)} steps"

@@ -135,6 +135,7 @@ class Result:
     levels: dict[str, list[Level]] = field(default_factory=dict)  # for each instance
     seed: int = 0
     engine: str
+    engine_note: str | None = None  # why a long run stayed off the machine's GPU
     paths: int = 1
     steps: int = 1
     overflowed: int = 0  # paths

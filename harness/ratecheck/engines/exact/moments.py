@@ -29,6 +29,7 @@ class Expectation:
     rounding: Array  # a mean under this is zero for all that floats can tell
     contraction: Array  # over each whole octave
     bias: Array  # the metric of the mean state: the rest of the mean is due to the variance
+    steady: Array  # that rest for paths that start at the minimiser, where no far start can swell it
 
 
 def horizon(linear: Linear) -> int:
@@ -52,17 +53,18 @@ def expect(linear: Linear, checkpoints: Array) -> Expectation:
     """The expected metric at the checkpoints, which start at 1 and include the powers of two."""
     with np.errstate(all="ignore"):
         early = checkpoints <= ((STEPWISE >> 4 * bool(linear.system.horizon)) if linear.smooth else np.inf)
-        head = _walk(linear, checkpoints[early], np.outer(linear.first, linear.first), 0)
+        starts = np.array([linear.first, np.eye(linear.size)[-1]][: 1 + linear.multiplicative])
+        head = _walk(linear, checkpoints[early], starts[:, :, None] * starts[:, None], 0)
         late = checkpoints[early.sum() - 1 :]
         fine, coarse = (_walk(linear, late, head.last, blocks) for blocks in (BLOCKS, BLOCKS // 4))
-        mean, size, bias = np.concatenate([head.values, fine.values[1:]]).T
+        mean, size, bias, steady = np.concatenate([head.values, fine.values[1:]]).T
         # The difference can pass through 0 by chance, so each checkpoint takes the largest near it.
         apart = np.pad(np.nan_to_num(abs(coarse.values[:, 0] / fine.values[:, 0] - 1)), 16)
         apart = np.lib.stride_tricks.sliding_window_view(apart, 33).max(1)[1:]
         error = 2 * abs(mean) * np.concatenate([np.zeros(early.sum()), apart])
         error += 1e-15 * checkpoints * abs(mean)
         return Expectation(
-            mean, error, 1e-12 * size + 1e-280, np.array(head.contraction + fine.contraction), bias
+            mean, error, 1e-12 * size + 1e-280, np.array(head.contraction + fine.contraction), bias, steady
         )
 
 
@@ -73,38 +75,43 @@ def expect_at_horizon(linear: Linear) -> Expectation:
     powers = 2 ** np.arange(horizon.bit_length())
     found = expect(linear, np.unique(np.r_[powers, horizon - powers[:-1], horizon]))
     return Expectation(
-        found.mean[-1:], found.error[-1:], found.rounding[-1:], found.contraction, found.bias[-1:]
+        found.mean[-1:],
+        found.error[-1:],
+        found.rounding[-1:],
+        found.contraction,
+        found.bias[-1:],
+        found.steady[-1:],
     )
 
 
 @dataclass(frozen=True)
 class _Walk:
-    values: (
-        Array  # (checkpoint, 3): the metric, the sum of its terms' sizes, and the metric of the mean state
-    )
+    values: Array  # (checkpoint, 4): the metric, the sum of its terms' sizes, its bias and its steady part
     last: Array
     contraction: list[float]
 
 
 def _walk(linear: Linear, checkpoints: Array, moments: Array, blocks: int) -> _Walk:
-    seen, contraction, product = [moments[linear.pairs]], [], np.eye(linear.size)
+    """The moments are (start, variable, variable)."""
+    i, j = linear.pairs
+    seen, contraction, product = [moments[:, i, j]], [], np.eye(linear.size)
     for n, pieces in itertools.groupby(_maps(linear, checkpoints, blocks), lambda piece: piece[0]):
         for _, (a, q), lifted in pieces:
             product = a @ product
             if lifted is None:
                 moments = a @ moments @ a.T + q
             else:
-                after, moments = lifted @ moments[linear.pairs], np.empty_like(moments)
-                moments[linear.pairs] = moments.T[linear.pairs] = after
-        seen.append(moments[linear.pairs])
+                after, moments = moments[:, i, j] @ lifted.T, np.empty_like(moments)
+                moments[:, i, j] = moments[:, j, i] = after
+        seen.append(moments[:, i, j])
         if not n & (n - 1):
             contraction.append(linear.contraction(product))
             product = np.eye(linear.size)
     terms = np.where(linear.metric == 0, 0, np.array(seen) * linear.metric)
-    i, j = linear.pairs
-    means = np.array(seen)[:, j == linear.size - 1]  # the last variable is the constant 1
-    bias = np.where(linear.metric == 0, 0, means[:, i] * means[:, j] * linear.metric).sum(1)
-    return _Walk(np.stack([terms.sum(1), abs(terms).sum(1), bias], axis=1), moments, contraction)
+    means = np.array(seen)[..., j == linear.size - 1]  # the last variable is the constant 1
+    bias = np.where(linear.metric == 0, 0, means[..., i] * means[..., j] * linear.metric).sum(2)
+    values = terms[:, 0].sum(1), abs(terms[:, 0]).sum(1), bias[:, 0], terms[:, -1].sum(1) - bias[:, -1]
+    return _Walk(np.stack(values, axis=1), moments, contraction)
 
 
 def _maps(linear: Linear, checkpoints: Array, blocks: int) -> Iterator[tuple[int, Maps, Array | None]]:

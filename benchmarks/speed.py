@@ -18,8 +18,8 @@ from cases import CASES, UNTUNED, Case
 
 from ratecheck import Experiment
 from ratecheck.engines.choice import simulator
-from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Tally, lower
+from ratecheck.engines.starting import first_job
 from ratecheck.model.build import read_system
 from ratecheck.model.metrics import metric_of
 
@@ -34,7 +34,7 @@ def ours(keys: dict, metric: str | None, paths: int, engine: str, threads: int |
 
     def run(steps: int) -> np.ndarray:
         stop = steps + 1
-        return chosen.advance([Job.fresh(program, 1, np.arange(paths), stop, np.array([stop]))])[0].records[
+        return chosen.advance([first_job(program, 1, np.arange(paths), stop, np.array([stop]))])[0].records[
             0, 0
         ]
 

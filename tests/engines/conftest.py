@@ -4,8 +4,8 @@ import pytest
 from kernels import KINDS
 from ratecheck import Experiment
 from ratecheck.engines.choice import simulator
-from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Tally, lower
+from ratecheck.engines.starting import first_job
 from ratecheck.expr.graph import N, apply, where
 from ratecheck.expr.ops import Op
 from ratecheck.model.build import read_system
@@ -39,7 +39,7 @@ def programs():
 @pytest.fixture
 def simulate(seed):
     def run(program, engine="cpu", paths=37, checkpoints=(1, 2, 7, 12), **options):
-        job = Job.fresh(program, seed + 2**63, np.arange(paths), checkpoints[-1], np.array(checkpoints))
+        job = first_job(program, seed + 2**63, np.arange(paths), checkpoints[-1], np.array(checkpoints))
         return simulator(engine, program.kernel, **options).advance([job])[0]
 
     return run

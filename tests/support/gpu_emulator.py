@@ -1,7 +1,7 @@
 """NVIDIA's driver, played by the host. It runs a kernel's own LLVM code, with a thread for each of a block's.
 
-Only the intrinsics are replaced: the numbers of the thread and the block, barriers, shuffles, and the four
-approximate functions. The kernel's text takes the place of its PTX.
+Only the intrinsics are replaced: the numbers of the thread and the block, barriers, shuffles, votes and the
+four approximate functions. The kernel's text takes the place of its PTX.
 """
 
 import ctypes
@@ -35,13 +35,27 @@ define i32 @shuffle(i32 %me, i32 %mask, i32 %value, i32 %bit, i32 %clamp) noinli
   call void @wait()
   ret i32 %got
 }
-"""
+define i1 @vote(i32 %me, i32 %mask, i1 %holds) noinline {
+  %v0 = zext i1 %holds to i32
+VOTES
+  %any = icmp ne i32 %v5, 0
+  ret i1 %any
+}
+""".replace(
+    "VOTES",
+    "\n".join(
+        f"%o{i} = call i32 @shuffle(i32 %me, i32 0, i32 %v{i}, i32 {1 << i}, i32 0)\n"
+        f"%v{i + 1} = or i32 %v{i}, %o{i}"
+        for i in range(5)
+    ),
+)
 STAND_INS = {
-    r"declare .*@llvm\.nvvm\.(read|bar|shfl).*|@shared = .*| addrspace\(\d\)|convergent": "",
+    r"declare .*@llvm\.nvvm\.(read|bar|shfl|vote).*|@shared = .*| addrspace\(\d\)|convergent": "",
     r"ptx_kernel (void @\w+\()": r"\1i32 %tid, i32 %ctaid, ",
     r"call i32 @llvm\.nvvm\.read\.ptx\.sreg\.(\w+)\.x\(\)": r"add i32 %\1, 0",
     r"@llvm\.nvvm\.bar.*": "@wait()",
     r"@llvm\.nvvm\.shfl\.sync\.bfly\.i32\(": "@shuffle(i32 %tid, ",
+    r"@llvm\.nvvm\.vote\.any\.sync\(": "@vote(i32 %tid, ",
     r"nvvm\.lg2\.approx\.ftz\.f": "log2.f32",
     r"nvvm\.(\w+)\.approx\.ftz\.f": r"\1.f32",
 }

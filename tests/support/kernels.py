@@ -53,6 +53,30 @@ KINDS = {
         "let": {"M": np.vstack([FEW_ROWS.T, FEW_ROWS.T[1:3] ** 2]) / 4},
         "noise": "none",
     },
+    "rare full pass": {"loss": "log(1 + exp(-b*dot(a, x)))", "data": FEW_ROWS, "method": "lsvrg(0.05)"},
+    "fresh samples": {
+        "field": "(dot(a, x) - b)*a + sin(x)",
+        "data": FEW_ROWS,
+        "noise": "minibatch(2) + student_t(5, 0.1*(1 + abs(x)))",
+        "method": "extragradient",
+        "domain": "simplex",
+        "start": "uniform(index)",
+    },
+    "draws": {
+        "loss": "least_squares",
+        "data": FEW_ROWS,
+        "noise": "shuffle_once(2)",
+        "regularizer": "l1(0.1)",
+        "rule": {
+            "state": {"s": "normal()", "m": "0*x"},
+            "update": [
+                "m = where(mod(n, 5) == 1, grad_at(x), m)",
+                "s = where(coin(0.9) > 0, s/2, loss_at(x)/9 + uniform())",
+                "x = prox(x - step*(g + m + s*rademacher(x) + normal(x)))",
+            ],
+        },
+    },
+    "cyclic": {"loss": "least_squares", "data": FEW_ROWS, "noise": "cyclic(5)", "regularizer": "l2(0.1)"},
     "own rule": {
         **BOWL,
         "step": "0.3/sqrt(1 + g_sq_sum)",

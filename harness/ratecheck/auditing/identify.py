@@ -24,6 +24,7 @@ GUESSES = {
     "centered": 1,
     "initial_accumulator_value": 1e-3,
 }
+UNTRIED = ("ftrl_sgdm", "extragradient", "sam", "storm", "lsvrg", "clipped_sgd")
 TRIED_FIRST = ("sgd", "torch_sgd", "adam", "adamw")  # among rules that agree, these names are the usual ones
 CONVENTIONS = {
     "msgd": "the rate is inside the buffer",
@@ -44,7 +45,7 @@ def identify(claimed: Claimed, probe: Trace) -> Iterator[Claimed]:
     """
     if not len(probe.g):
         return
-    names = [name for name in dict.fromkeys([*TRIED_FIRST, *RULES]) if name != "ftrl_sgdm"]
+    names = [name for name in dict.fromkeys([*TRIED_FIRST, *RULES]) if name not in UNTRIED]
     scales = (False, True) if claimed.step or np.array_equal(probe.rate, probe.lr) else (False,)
     tries = itertools.product(scales, names)
     for scaled, name in sorted(tries, key=lambda one: "eps" in RULES[one[1]].parameters):

@@ -14,6 +14,7 @@ import numpy as np
 
 from ratecheck.auditing.trace import Trace
 from ratecheck.engines.eager.arrays import Library, Routine
+from ratecheck.errors import InputError
 from ratecheck.expr import formula, graph
 from ratecheck.expr.graph import PATH, N, Node
 from ratecheck.expr.ops import Array, Op, having
@@ -94,7 +95,11 @@ class Reference:
             trace.lr.max(initial=1), loss="0", start=trace.x[0], noise="none", step=0.125
         )
         self.system = system = read_system(experiment)
-        self.roots = list(system.step_with(self.g)[1].values())
+        if not system.plain_oracle:
+            raise InputError(
+                f"an audit follows one gradient in a step, and {claimed.name} takes or draws more"
+            )
+        self.roots = list(system.step_with(self.g).values())
         self.variables = list(system.state.values())
         nodes = graph.order([*self.roots, system.query])
         self.coupled = any(

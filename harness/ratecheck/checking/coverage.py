@@ -11,6 +11,12 @@ MOST_PROBED = 2000  # dimensions times data rows
 
 def coverage(system: System, theorems: Iterable[Theorem]) -> list[str]:
     """Which statements' assumptions it meets, and for the others the first that it does not."""
+    if (
+        not (system.loss.has_values and system.plain_oracle)
+        or system.domain.penalizes
+        or system.drawn_at_start
+    ):
+        return ["no statement of the catalogue covers it"]
     if system.loss.opaque or system.x.size > 64 or system.x.size * system.loss.rows > MOST_PROBED:
         return ["the loss is too large, or no formula, so the catalogue's assumptions were not probed"]
     by_cause: dict[str | None, list[str]] = {None: []}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ratecheck.engines import starting
 from ratecheck.engines.choice import simulator
 from ratecheck.engines.gpu.device import GpuError
 from ratecheck.engines.jobs import Job
@@ -51,7 +52,7 @@ class Paths:
             )
         self._program = program = lower(system, {"unused": metric_of(system, "x1")})
         self._engine = simulator(self._settings.engine, program.kernel, self._settings.threads)
-        self._state = np.concatenate(list(system.first_at(starts).values()), axis=1).T
+        self._state = starting.starts(program, seed, np.arange(len(starts)), starts)
         self._may_move, self.n = may_move(engine, threads) and not program.kernel.opaque, 1
 
     @property

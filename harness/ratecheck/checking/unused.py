@@ -15,7 +15,11 @@ from ratecheck.model.inputs.named_losses import written_out
 
 def unused(claim: Claim, experiment: Experiment) -> dict[str, str]:
     """Each with the reason. A name of [let] is given as "let.name"."""
-    found = dict(_unused_of_data(experiment)) | dict(claim.unused_keys(experiment))
+    found = (
+        dict(_unused_of_data(experiment))
+        | dict(_unused_solution(claim, experiment))
+        | dict(claim.unused_keys(experiment))
+    )
     rest = without(experiment, found)
     rival_lets = rest.versus.get("let", {})
     fixed = (
@@ -57,14 +61,24 @@ def _unused_name(name: str, experiment: Experiment) -> str:
     return f"[let] '{name}' is used by no formula; {hint}"
 
 
+def _unused_solution(claim: Claim, experiment: Experiment) -> Iterator[tuple[str, str]]:
+    if (
+        experiment.solution is not None
+        and experiment.loss is not None
+        and claim.text
+        and not mentions(claim.text, "dist_sq")
+    ):
+        yield "solution", "'solution' has an effect only on dist_sq; gap refers to minimizer"
+
+
 def _unused_of_data(experiment: Experiment) -> Iterator[tuple[str, str]]:
     if callable(experiment.loss):
         reason = "a Python function as the loss gets the data as they are"
     elif experiment.data is None:
         reason = "there are no data"
     else:
-        loss = written_out(experiment).loss
-        if isinstance(loss, str) and not any(map(ROW_NAMES.fullmatch, names_in(loss))):
+        loss = str(experiment.field or written_out(experiment).loss)
+        if not any(map(ROW_NAMES.fullmatch, names_in(loss))):
             yield "data", "'data' has no effect: the loss names neither a row's features a nor its target b"
         return
     for key in OF_THE_DATA:

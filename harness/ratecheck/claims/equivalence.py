@@ -7,6 +7,7 @@ import numpy as np
 
 from ratecheck.claims.claim import AboutRuns
 from ratecheck.engines.jobs import Job
+from ratecheck.engines.starting import starts
 from ratecheck.ensemble.runs import Work, grid
 from ratecheck.ensemble.trial import SHORTEST, Trial
 from ratecheck.errors import InputError
@@ -87,7 +88,7 @@ class Equivalence(AboutRuns):
         """The values (checkpoint, path, coordinate) of the paths, and those of their twins."""
         program, system = trial.program({}), trial.system
         root, ids = metric_of(system, self.metric, vector=True), np.arange(PATHS if trial.noisy else 1)
-        state, seen = np.repeat(program.first[:, None], 2 * len(ids), axis=1), []
+        state, seen = np.tile(starts(program, trial.settings.seed, ids), 2), []
         random, nudged = np.random.default_rng(0), ("x", *system.rule.state)
         for start, stop in zip([1, *n[:-1].tolist()], n.tolist(), strict=True):
             for name in nudged:

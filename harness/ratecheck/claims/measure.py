@@ -113,4 +113,10 @@ def _power(power: float, n: str, factor: str = "1") -> str:
 
 
 def _usual_metric(system: System) -> str:
+    if not system.loss.has_values or system.objective.stated_solution is not None:
+        return (
+            "dist_sq"
+            if system.objective.solution or system.objective.stated_solution is not None
+            else "grad_sq"
+        )
     return "gap" if system.objective.solution else "grad_sq"

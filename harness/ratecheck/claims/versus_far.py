@@ -55,7 +55,7 @@ def common_pace(sides: list[Ending]) -> Pace | None:
     """
     first, second = (side.far.trial.system for side in sides)
     slopes = [side.slowest.trend.slope.value for side in sides]
-    alike = first.loss.value(first.x) is second.loss.value(second.x) and first.domain == second.domain
+    alike = first.loss.gradient(first.x) is second.loss.gradient(second.x) and first.domain == second.domain
     alike &= (first.iterate is first.x) == (second.iterate is second.x)
     if (
         not alike

@@ -59,14 +59,19 @@ def _argument(
 KEYS = [
     _option("--claim", "CLAIM", "In place of a file's own."),
     _option("--loss", "FORMULA", "The loss, in x or x1..xd; or a family's name."),
+    _option(
+        "--field", "F1,F2,...", "In place of a loss: F(x), as one vector formula or one for each coordinate."
+    ),
+    _option("--regularizer", "TERM", "l1(weight) or l2(weight), taken by a proximal step."),
     _option("--step", "FORMULA", "The step size, in n (from 1) and the horizon T."),
     _option("--method", "RULE", "sgd (default), msgd(0.9), shb(0.9), adam, ..."),
     _option("--noise", "LAW", "gaussian(1) (default), none, pareto(3, 1), reshuffle(8), ..."),
     _option("--start", "X1,X2,...", "The iterate at n = 1. Default: ones."),
     _option("--minimizer", "X1,X2,...", "What gap and dist_sq refer to."),
+    _option("--solution", "X1,X2,...", "What dist_sq refers to, where that minimises no loss."),
     _option("--dimension", "D", "Of x, where nothing else says."),
     _option("--iterate", "WHICH", "last (default), average, weighted(step) or suffix(0.5)."),
-    _option("--domain", "SET", "box(lo, hi) or ball(radius)."),
+    _option("--domain", "SET", "box(lo, hi), ball(radius) or simplex."),
     _option("--data", "FILE", "Rows for the loss, as a CSV, LIBSVM or NumPy file."),
     _option("--target-column", "NAME", "The data's target. Default: the last column."),
     _option("--features", "A,B,...", "The data's features, by name or number. Default: all but the target."),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,11 +18,12 @@ from ratecheck.claims.claim import Claim
 from ratecheck.claims.parse import parse
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
+from ratecheck.expr.spelling import split_outside
 from ratecheck.instances.space import Range
 from ratecheck.model.inputs.experiment import Experiment
 
 TABLES = ("let", "vary", "versus", "initial")
-LISTS = ("start", "minimizer", "at")
+LISTS = ("start", "minimizer", "solution", "at")
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 POINTS = 20
 
@@ -71,6 +73,10 @@ def _key_value(key: str, text: str) -> Any:
     """What a flag's text means for this key."""
     if key == "header":
         return TRUTH.get(text.strip().lower(), text)
+    if key == "field":
+        quoted, bare = re.match(r"\s*\[\s*[\"']", text), text.strip().removeprefix("[").removesuffix("]")
+        parts = _toml(text) if quoted else split_outside(bare, ",")
+        return parts if len(parts) > 1 else parts[0]
     if key in ("data", "features"):
         return _toml(text) if text.startswith("[[" if key == "data" else "[") else text
     return _value(text) if key in (*LISTS, *TABLES, "rule") else text

@@ -11,7 +11,7 @@ from ratecheck.ensemble.windows import Windows, filled, last_edges
 from ratecheck.expr import calculus, graph
 from ratecheck.expr.ops import Array
 from ratecheck.expr.sequences import evaluate_at
-from ratecheck.model.problem.local_minimum import regular_minimum
+from ratecheck.model.method.draws import drawn_in
 from ratecheck.model.rounding import rounding_floor
 from ratecheck.model.system import AVERAGE
 from ratecheck.stats.limits import z_for
@@ -102,7 +102,7 @@ def _is_smooth_and_far(evidence: Evidence, solution: Array) -> bool:
     if (
         not system.pace
         or system.iterate is not system.x
-        or not (found := regular_minimum(system.loss, solution))
+        or not (found := system.objective.regular_minimum(solution))
     ):
         return False
     return all(system.domain.holds(found.point + sign * 1e-4 * (1 + abs(found.point))) for sign in (1, -1))
@@ -113,7 +113,12 @@ def _pulled(evidence: Evidence, solution: Array) -> Reading | None:
     system = evidence.trial.system
     if not system.schedule or evidence.shrinking >= 1 / SLACK:
         return None
-    unforced = system.step_with(-system.loss.gradient(system.query))[1]["x"]
+    unforced = system.read_step(lambda call: 0 * call.point)[1]["x"]
+    balanced = (
+        solution is system.objective.stated_solution and abs(system.loss.gradients(solution)).max() > 1e-9
+    )
+    if balanced or drawn_in([unforced]) or not system.objective.rests_at_minima:
+        return None  # a push at the solution may be what the gradient or the draws make up for
     rest = {
         variable: solution if name in system.points else np.zeros(variable.size)
         for name, variable in system.state.items()
@@ -131,7 +136,7 @@ def _pulled(evidence: Evidence, solution: Array) -> Reading | None:
         return None
     says = "with no gradient at all, a step moves x off the solution"
     draw = graph.var("the noise", system.x.size)
-    if calculus.degree(system.step_with(draw)[1]["x"], [draw]) > 1:  # noise may then shift the balance
+    if calculus.degree(system.step_with(draw)["x"], [draw]) > 1:  # noise may then shift the balance
         return Reading(False, says, float(late), more=None)
     return Reading(
         True, says, float(late), parts=(Part.of(OFF_CENTRE, evidence.growth(solution + pulls[1])),)
@@ -194,7 +199,7 @@ def _of_exact(evidence: Evidence, run: Recursion) -> Reading:
         return Reading(False, "the run is too short to follow its mean and its variance apart")
     share = float(found.bias[-1] / found.mean[-1]) if found.mean[-1] > 0 else 1.0
     parts, says = [], f"the mean state makes {share:.2g} of the metric"
-    if run.linear.system.noise.source and np.all(run["variance"][late] <= 1e-11 * run["metric"][late]):
+    if run.linear.system.drawn and np.all(run["variance"][late] <= 1e-11 * run["metric"][late]):
         return Reading(
             share >= 1 and _levels_off(run), f"{says}, and rounding hides the noise's part", share, more=None
         )
@@ -203,7 +208,7 @@ def _of_exact(evidence: Evidence, run: Recursion) -> Reading:
     if run.linear.multiplicative:  # the noise on the way from a far start can hide that at the minimiser
         floors["steady"], causes["steady"] = floors["bias"] + 1e-11 * found.bias, "the noise at the minimiser"
     for name, floor in floors.items():
-        if run.linear.system.noise.source and np.all(run[name][late, 0] > floor[late]):
+        if evidence.trial.noisy and np.all(run[name][late, 0] > floor[late]):
             trend = Windows.last(run, name=name).trend(margin)
             if not trend.bends(2 * margin):
                 parts.append(Part(causes[name], trend, of_output=name))
@@ -218,8 +223,8 @@ def _from_digits(evidence: Evidence) -> float:
     """The floor that is left by rounding at the minimiser, and by one that was typed to only some digits."""
     system = evidence.trial.system
     stated, floor = system.objective.stated_minimizer, 0.0
-    if system.known_minimizer is not None:
-        floor = rounding_floor(system, evidence.trial.metric, system.first_at(system.known_minimizer), 1)
-    found = None if stated is None else regular_minimum(system.loss, stated)
+    if system.target is not None:
+        floor = rounding_floor(system, evidence.trial.metric, system.first_at(system.target), 1)
+    found = None if stated is None else system.objective.regular_minimum(stated)
     values = evidence.metric_at(found.point[None]) if found else None
     return floor + (0 if values is None else float(min(4 * values[0], 1e-9)))

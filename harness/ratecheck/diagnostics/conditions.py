@@ -14,7 +14,6 @@ from ratecheck.ensemble.windows import Windows
 from ratecheck.expr import calculus, graph
 from ratecheck.expr.ops import Array
 from ratecheck.expr.sequences import Sequence, evaluate_at
-from ratecheck.model.problem.local_minimum import regular_minimum
 from ratecheck.model.problem.minimizer import descend
 from ratecheck.model.system import AVERAGE, System
 from ratecheck.stats.limits import Estimate
@@ -74,10 +73,12 @@ class Evidence:
         """The minimiser that a typical path is heading for."""
         system = self.trial.system
         if not self.states or system.growing:
-            return system.known_minimizer
+            return system.target
+        if (stated := system.objective.stated_solution) is not None and system.target is stated:
+            return stated
         x = self.states[self.run.steps]["x"]
         typical = x[np.argmin(np.linalg.norm(x - np.median(x, axis=0), axis=1))]
-        known = system.known_minimizer
+        known = system.target
         if known is None and not system.loss.opaque and (solved := system.objective.solution):
             known = solved[0]
         if known is not None and (has_one_minimum(system) or _is_exact(system, known, typical)):
@@ -87,7 +88,7 @@ class Evidence:
     @functools.cached_property
     def across(self) -> Array | None:
         """In a valley of minima: the projection that drops the directions along it."""
-        found = None if self.solution is None else regular_minimum(self.trial.system.loss, self.solution)
+        found = None if self.solution is None else self.trial.system.objective.regular_minimum(self.solution)
         if not found or not found.flat:
             return None
         curved = np.linalg.eigh(found.hessian)[1][:, found.flat :]
@@ -170,9 +171,10 @@ def _is_exact(system: System, minimizer: Array, near: Array) -> bool:
 
 
 def _nearest_minimum(system: System, point: Array, otherwise: Array | None) -> Array | None:
-    if found := regular_minimum(system.loss, point):
+    if found := system.objective.regular_minimum(point):
         return found.point if system.domain.holds(found.point) else otherwise
-    if otherwise is None and not system.domain.bounded and system.loss.rows * system.x.size < 1 << 22:
+    descends = system.loss.has_values and system.objective.rests_at_minima and not system.domain.bounded
+    if otherwise is None and descends and system.loss.rows * system.x.size < 1 << 22:
         end = descend(system.loss, point)  # in many dimensions, or where no formula gives the loss
         before, after = np.linalg.norm(system.loss.gradients(np.array([point, end])), axis=1)
         stays = np.linalg.norm(end - point) < 0.5 * (1 + np.linalg.norm(point))
@@ -182,6 +184,8 @@ def _nearest_minimum(system: System, point: Array, otherwise: Array | None) -> A
 
 def has_one_minimum(system: System) -> bool:
     """Whether its formula shows that the loss has one minimum, or one valley of them."""
+    if not system.loss.has_values:
+        return system.loss.stated and calculus.degree(system.loss.gradient(system.x), [system.x]) <= 1
     value = system.loss.value(system.x)
     if calculus.degree(value, [system.x]) <= 2:
         return True

@@ -20,7 +20,6 @@ from ratecheck.ensemble.windows import Windows, interval
 from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.ops import Array
 from ratecheck.model.final_form import schedules_final_from
-from ratecheck.model.problem.local_minimum import regular_minimum
 from ratecheck.model.stepping import memories
 from ratecheck.results.result import Exponent, FarRun, Result, Verdict, count
 from ratecheck.stats.tails import with_fitted_tails
@@ -178,7 +177,7 @@ class _Judge:
     def _may_collapse(self, x: Array) -> bool:
         """Only at a regular minimum with no noise does reaching the rounding floor mean a fast fall."""
         system = self.trial.system
-        found = regular_minimum(system.loss, x[0])
+        found = system.objective.regular_minimum(x[0])
         if not found or system.iterate is not system.x or not system.domain.holds(found.point):
             return False
         return not self.trial.noisy or (

@@ -14,9 +14,9 @@ from ratecheck.ensemble.trial import Trial
 from ratecheck.expr import graph
 from ratecheck.expr.ops import Array
 from ratecheck.expr.sequences import evaluate_at
-from ratecheck.model.problem.local_minimum import regular_minimum
+from ratecheck.model.method.draws import any_draws
 from ratecheck.model.problem.minimizer import around
-from ratecheck.model.stepping import State, raw_draws, stepped
+from ratecheck.model.stepping import State, constant_draws, raw_draws, stepped
 from ratecheck.model.system import System
 
 NAME = "no rare other fate"
@@ -26,6 +26,7 @@ WIDER = {
     True: 3.0,
     False: 8.0,
 }  # a normal draw is multiplied by the first; a uniform one is raised to the second
+FAR_BEHIND = 1e3  # times a typical path's metric
 FIRST_ID = 1 << 30
 
 
@@ -91,8 +92,10 @@ def worse_minima(trial: Trial, points: Array) -> Array:
         return abs(evaluate_at([metric], {system.iterate: at}, UNTIL)[0][:, 0])
 
     values = metric_at(points)
+    if not system.objective.rests_at_minima:  # then only a path that stays far behind shows another fate
+        return values > FAR_BEHIND * np.quantile(values, 0.5) + 1e-9
     for i in np.argsort(-values)[np.unique(np.minimum([0, 3, 15], len(points) - 1))]:
-        found = None if worse[i] else regular_minimum(system.loss, points[i])
+        found = None if worse[i] else system.objective.regular_minimum(points[i])
         if found and system.domain.holds(found.point):
             there, aside = metric_at(found.point + np.outer([0, 1e-4], 1 + abs(found.point)))
             if there > 0.5 * aside and there > 1e-9:
@@ -109,7 +112,7 @@ def _is_explosive(system: System) -> bool:
         return False
     far = 1e40 * np.random.default_rng(0).normal(size=(8, system.x.size))
     n = min([2.0**40, system.horizon // 2 if system.horizon else np.inf, *(c.reach for c in system.columns)])
-    after = stepped(system, system.first_at(far), n, np.zeros((8, system.noise.count)))["x"]
+    after = stepped(system, system.first_at(far), n, constant_draws(system, 0))["x"]
     return bool(np.any(abs(after).max(1) > 1e50))
 
 
@@ -126,16 +129,20 @@ def _confines(system: System) -> bool:
 
 def _tilted(system: System, seed: int) -> tuple[State, Array]:
     """The state after the first steps, and each path's weight. A set's weights add up to its chance."""
-    random, normal = np.random.default_rng([seed, 1]), system.noise.source == "normal"
+    random, log_weights = np.random.default_rng([seed, 1]), np.full(PATHS, -np.log(PATHS))
     state: State = system.first_at(np.tile(system.start, (PATHS, 1)))
-    log_weights, wider = np.full(PATHS, -np.log(PATHS)), WIDER[normal]
+    if system.drawn_at_start:
+        state = system.first_at(None, any_draws(system.drawn_at_start, PATHS, random))
+        state = {name: np.broadcast_to(value, (PATHS, value.shape[1])) for name, value in state.items()}
+    tilted = [leaf for leaf in system.drawn if leaf not in system.row_draws]
     for n in range(1, STEPS + 1):
         draws = raw_draws(system, PATHS, random)
-        if not system.noise.batch:
-            share = 0.5 / (n * system.noise.count)
-            enlarged = wider * draws if normal else np.sign(draws) * abs(draws) ** wider
-            draws = np.where(random.random(draws.shape) < share, enlarged, draws)
-            density = np.exp(draws**2 * (1 - wider**-2) / 2) if normal else abs(draws) ** (1 / wider - 1)
+        for leaf in tilted:
+            share, u = 0.5 / (n * sum(one.size for one in tilted)), draws[leaf]
+            wider = WIDER[normal := leaf.data.source == "normal"]
+            enlarged = wider * u if normal else np.sign(u) * abs(u) ** wider
+            draws[leaf] = u = np.where(random.random(u.shape) < share, enlarged, u)
+            density = np.exp(u**2 * (1 - wider**-2) / 2) if normal else abs(u) ** (1 / wider - 1)
             log_weights -= np.log(1 - share + share * density / wider).sum(1)
         state = stepped(system, state, n, draws)
     return state, np.exp(log_weights)

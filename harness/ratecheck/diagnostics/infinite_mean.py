@@ -18,7 +18,7 @@ def _moment_needed(trial: Trial) -> float:
     """The power of one huge draw that the metric is after the next step."""
     system, draw = trial.system, graph.var("a huge draw")
     scale = abs(system.noise.largest)
-    update = system.step_with(draw * scale)[1]
+    update = system.step_with(draw * scale)
     after = graph.substitute(
         trial.metric, {system.state[name]: new for name, new in update.items()} | {N: N + 1}
     )

@@ -34,17 +34,13 @@ def large_jumps(system: System, state: dict[str, np.ndarray], metric: graph.Node
 
     A metric that grows with n at a fixed point is read at the minimiser plus that jump.
     """
-    if not system.noise.source or system.noise.batch:
+    if not system.noise.raw:
         return Jumps.FADE  # rows give bounded noise, whose effect a run shows
     moved = AVERAGE if AVERAGE in state else "x"
-    with_draw, without = (system.step_with(noise)[1][moved] for noise in (system.noise.largest, graph.ZERO))
+    with_draw, without = (system.step_with(noise)[moved] for noise in (system.noise.largest, graph.ZERO))
     jump = graph.norm_sq(with_draw - without)
-    if (
-        metric.varies & graph.STEP
-        and system.known_minimizer is not None
-        and system.depends_only_on_iterate(metric)
-    ):
-        landing = graph.param("minimizer", system.known_minimizer) + (with_draw - without)
+    if metric.varies & graph.STEP and system.target is not None and system.depends_only_on_iterate(metric):
+        landing = graph.param("minimizer", system.target) + (with_draw - without)
         jump = abs(graph.substitute(metric, {system.iterate: landing}))
     n = np.array(
         [2.0**14, 2.0**20] if system.schedule and system.schedule.reach < 2**30 else [2.0**20, 2.0**30]

@@ -23,7 +23,7 @@ def loss_has_its_local_form(evidence: Evidence) -> Reading:
         return not_at_issue(
             "the loss is a quadratic" if evidence.trial.linear else "each run has a loss of its own"
         )
-    if solution is None or system.loss.opaque:
+    if solution is None or system.loss.opaque or not system.loss.stated:
         return not_at_issue("no minimum is known that the paths close in on")
     if evidence.across is not None:
         return not_at_issue("the paths spread along a valley of minima")

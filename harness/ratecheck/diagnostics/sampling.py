@@ -7,6 +7,7 @@ from ratecheck.ensemble.looks import More, undecided
 from ratecheck.ensemble.runs import Run, Simulation
 from ratecheck.ensemble.windows import Windows
 from ratecheck.expr.ops import Array
+from ratecheck.model.stepping import extreme_draws, stepped
 from ratecheck.stats.tails import MOST_SHARE, carried_by_few, spreads, with_fitted_tails
 
 FEW_PATHS = undecided(
@@ -37,14 +38,17 @@ def mean_is_sampled(evidence: Evidence) -> Reading:
 def _is_untouched(evidence: Evidence) -> bool:
     """Whether all paths are alike, though the noise has a variance: its draws are nearly always 0."""
     system, steps = evidence.trial.system, evidence.run.steps
-    if (
-        not evidence.states
-        or system.noise.batch
-        or np.ptp(x := evidence.states[steps]["x"], axis=0).max() > 1e-100
-    ):
+    if not evidence.states or np.ptp((state := evidence.states[steps])["x"], axis=0).max() > 1e-100:
         return False
-    noise = evidence.run.window_means()[2][1] if isinstance(evidence.run, Simulation) else x
-    return bool(not noise.any() and system.noise_variance(x[:1], steps)[0] > 0)
+    if not system.plain_oracle:
+        after = stepped(
+            system, {name: value[:1] for name, value in state.items()}, steps, extreme_draws(system, 256)
+        )
+        return bool(np.ptp(after["x"], axis=0).max() > 1e-9 * (1 + abs(state["x"]).max()))
+    noise = evidence.run.window_means()[2][1] if isinstance(evidence.run, Simulation) else state["x"]
+    return bool(
+        not system.noise.batch and not noise.any() and system.noise_variance(state["x"][:1], steps)[0] > 0
+    )
 
 
 @condition("the noise has its share", only_slows=True)

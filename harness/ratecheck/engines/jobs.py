@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ratecheck.engines.lowering import Kernel, Program
 from ratecheck.expr.ops import Array
 
@@ -19,18 +17,6 @@ class Job:
     start: int
     stop: int
     checkpoints: Array
-
-    @classmethod
-    def fresh(cls, program: Program, seed: int, ids: Array, stop: int, checkpoints: Array) -> "Job":
-        return cls(
-            program,
-            seed,
-            ids,
-            np.broadcast_to(program.first[:, None], (len(program.first), len(ids))),
-            1,
-            stop,
-            checkpoints,
-        )
 
 
 @dataclass(frozen=True)
@@ -50,9 +36,3 @@ class Stretch:
 class Outcome:
     state: Array
     records: Array  # (checkpoints, outputs, paths)
-
-
-def padded(array: Array, multiple: int) -> Array:
-    """With the last path repeated, up to a whole number of tiles."""
-    extra = -array.shape[-1] % multiple
-    return np.concatenate([array, np.repeat(array[..., -1:], extra, axis=-1)], axis=-1) if extra else array

@@ -1,16 +1,19 @@
 """The one lowering: a system and what to watch become a kernel, which every engine prints."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from ratecheck.engines.codegen.philox import Stream
 from ratecheck.expr import graph
 from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.graph import PATH, ROW, STEP, Node
 from ratecheck.expr.ops import SERIES, Array, Op, having
 from ratecheck.expr.sequences import Sequence, sequence_of
+from ratecheck.model.method.draws import drawn_in, streams_of
 from ratecheck.model.system import System
 
 COSTLY = having(lambda function: function.cost == SERIES) | {Op.DRAWS}
@@ -31,7 +34,7 @@ class Tally:
 class Kernel:
     """The shape of a simulation, without its numbers. Instances of a family share one.
 
-    Its leaves are `state`, `number` and `draws` (each with an offset into its array), and `column`,
+    Its leaves are `state`, `number` and `draws` (each with its place in its array), and `column`,
     a value of the schedule's table.
     """
 
@@ -40,12 +43,14 @@ class Kernel:
     outputs: tuple[Node, ...]  # recorded at each checkpoint
     restarts: tuple[tuple[int, float], ...]  # the slots that each checkpoint resets, and to what
     columns: int
-    source: str | None
-    draws: int
+    streams: tuple[Stream, ...]
 
     @property
     def slots(self) -> int:
         return sum(node.size for node in self.state)
+
+    def drawn(self, stream: Stream) -> list[Node]:
+        return [leaf for leaf in drawn_in(self.update) if leaf.data.stream == stream.number]
 
     @functools.cached_property
     def opaque(self) -> bool:
@@ -106,7 +111,7 @@ class Program:
     kernel: Kernel
     numbers: Array
     schedule: tuple[Sequence, ...]
-    first: Array  # the state at n = 1
+    first: Array  # the state at n = 1; a typical one, if it is drawn
     slots: Mapping[str, slice]
     outputs: tuple[str, ...]
 
@@ -175,8 +180,7 @@ def lower(
         outputs=tuple(lowered[len(state) :]),
         restarts=tuple((slots[name].start, tally.empty) for name, tally in tallies.items()),
         columns=len(scheduled),
-        source=system.noise.source,
-        draws=system.noise.count,
+        streams=tuple(itertools.starmap(Stream, streams_of(roots))),
     )
     return Program(
         system,

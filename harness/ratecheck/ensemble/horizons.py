@@ -7,8 +7,9 @@ import numpy as np
 from ratecheck.engines.engine import Engine
 from ratecheck.engines.exact import moments
 from ratecheck.engines.exact.linear import Linear
-from ratecheck.engines.jobs import Job, Outcome
+from ratecheck.engines.jobs import Outcome
 from ratecheck.engines.lowering import Program
+from ratecheck.engines.starting import first_job
 from ratecheck.ensemble.runs import TRACES, Recursion, Simulation, Work
 from ratecheck.expr.ops import Array
 
@@ -61,7 +62,7 @@ class Horizons(Simulation):
         state, records = self.state, [np.empty((0, len(self.program.outputs), len(ids)))]
         for horizon in due.tolist():
             self.program = self.programs(horizon)
-            done = yield self.engine, Job.fresh(self.program, self.seed, ids, horizon, np.array([horizon]))
+            done = yield self.engine, first_job(self.program, self.seed, ids, horizon, np.array([horizon]))
             state = done.state
             self._keep(horizon, state, new=horizon > self.steps and len(ids) == self.paths)
             records.append(done.records)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ratecheck.engines.jobs import Job
+from ratecheck.engines.starting import starts
 from ratecheck.ensemble.horizons import MOST_GAIN, Horizons, octave_gains
 from ratecheck.ensemble.runs import Simulation, Work
 from ratecheck.expr.ops import Array
@@ -29,7 +30,7 @@ class Pilot:
         self.run, self.system, self.n, self.gains = run, run.program.system, 1, Gains()
         self._twins = 2 if self.system.kinked else 1
         self._paths = 128 // (1 + self._twins) if run.sampled else 1
-        self._state = np.repeat(run.program.first[:, None], self._paths, axis=1)
+        self._state = starts(run.program, run.seed, FIRST_ID + np.arange(self._paths))
         self._x, self._random = run.program.slots["x"], np.random.default_rng(run.seed)
         self._apart = np.zeros((self._twins, *self._state.shape))  # the twins' offsets, at length 1 in x
         self._moved = 1.0

@@ -12,7 +12,6 @@ import numpy as np
 from ratecheck.engines.jobs import Job
 from ratecheck.ensemble.runs import Simulation, Work
 from ratecheck.expr.ops import Array
-from ratecheck.model.problem.local_minimum import regular_minimum
 from ratecheck.model.stepping import raw_draws, stepped
 
 FIRST_ID = 3 << 30  # its noise is neither the run's nor the pilot's
@@ -96,5 +95,5 @@ def respond(
 def _flat_directions(run: Simulation, state: Array) -> int:
     """Along a valley of minima a nudge stays for ever, and the run itself shows what that does."""
     system = run.program.system
-    found = regular_minimum(system.loss, state[run.program.slots["x"], 0]) if system.x.size > 1 else None
+    found = system.objective.regular_minimum(state[run.program.slots["x"], 0]) if system.x.size > 1 else None
     return found.flat if found else 0

@@ -16,6 +16,7 @@ from ratecheck.engines.exact import moments
 from ratecheck.engines.exact.linear import Linear
 from ratecheck.engines.jobs import Job, Outcome
 from ratecheck.engines.lowering import Program
+from ratecheck.engines.starting import starts
 from ratecheck.expr.ops import Array
 from ratecheck.model.inputs.span import Span
 from ratecheck.model.problem.minimizer import refuse_lower
@@ -141,7 +142,10 @@ class Simulation(Run):
     def __init__(self, engine: Engine, program: Program, seed: int, checkpoints: Array) -> None:
         super().__init__(checkpoints)
         self.engine, self.program, self.seed = engine, program, seed
-        self.engine_name, self.sampled = engine.name, program.kernel.source is not None
+        self.engine_name, self.sampled = (
+            engine.name,
+            bool(program.kernel.streams or program.system.drawn_at_start),
+        )
         self.summed = "sum" in program.outputs
         self.wavy = not all(column.smooth or column.stepwise for column in program.schedule)
         self.state = np.empty((len(program.first), 0))
@@ -155,9 +159,9 @@ class Simulation(Run):
         return self.program
 
     def starts(self, ids: Array) -> Array:
-        if self.pool is None:
-            return np.broadcast_to(self.program.first[:, None], (len(self.program.first), len(ids)))
-        return self.program.flat(self.program.system.first_at(self.pool[ids % len(self.pool)]))
+        return starts(
+            self.program, self.seed, ids, None if self.pool is None else self.pool[ids % len(self.pool)]
+        )
 
     def window_means(self) -> list[tuple[Array, Array]]:
         """Each path's mean x and mean noise, (path, coordinate), in each of the last three windows."""
@@ -203,7 +207,7 @@ class Simulation(Run):
         system = self.program.system
         if system.known_minimizer is not None:
             reached = self.state[self.program.slots["x"], : 1024 if system.loss.rows < 1000 else 16].T
-            refuse_lower(system.loss, system.known_minimizer, system.domain.nearest(reached))
+            refuse_lower(system.loss, system.domain, system.known_minimizer, system.domain.nearest(reached))
 
     def _begin(self, ids: Array, due: Array, steps: int) -> Work[Outcome]:
         return self._advance(ids, self.starts(ids), 1, due, steps)

@@ -16,7 +16,7 @@ from ratecheck.expr.ops import Array
 from ratecheck.expr.sequences import Sequence, evaluate_at
 from ratecheck.model.final_form import schedules_final_from
 from ratecheck.model.rounding import rounding_floor
-from ratecheck.model.stepping import inputs_of, longest_memory, raw_draws, stepped
+from ratecheck.model.stepping import extreme_draws, inputs_of, longest_memory, stepped
 from ratecheck.model.system import System
 
 WINDOW = np.log(8)
@@ -102,18 +102,15 @@ def settle(trial: Trial, run: Run, rate: Sequence | None = None) -> Work[Settlin
 def _noise_lifts(trial: Trial, state: dict[str, Array], n: int) -> float | None:
     """The metric after one step on draws with a chance of 1e-9; None if those leave x at rest."""
     system = trial.system
-    if not trial.noisy or system.horizon:
+    if not system.drawn or system.horizon:
         return None
     state = {name: np.resize(value, (1024, value.shape[1])) for name, value in state.items()}
-    draws = raw_draws(system, 1024, np.random.default_rng(0))
-    if not system.noise.batch:
-        draws = np.sign(draws) * (
-            6 if system.noise.source == "normal" else np.where(abs(draws) < 0.5, 1e-9, 1)
-        )
+    draws = extreme_draws(system, 1024)
     after = stepped(system, state, n, draws)
     lifted = abs(evaluate_at([trial.metric], inputs_of(system, after, draws), n + 1)[0]).max()
     floor = rounding_floor(system, trial.metric, state, n)
-    constant = not (system.noise.variance.varies or system.noise.batch or system.domain.bounded)
+    held = system.domain.bounded or system.domain.penalizes
+    constant = system.plain_oracle and not (system.noise.variance.varies or system.noise.batch or held)
     return float(lifted) if lifted > 1e6 * floor or constant else None
 
 

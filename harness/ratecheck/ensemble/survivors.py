@@ -6,6 +6,7 @@ import numpy as np
 
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Program
+from ratecheck.engines.starting import first_job
 from ratecheck.ensemble.runs import Work, grid
 from ratecheck.ensemble.trial import SHORTEST, Trial
 from ratecheck.expr.ops import Array
@@ -45,7 +46,7 @@ def count_survivors(trial: Trial, program: Program, paths: int, part: float) -> 
     hits = np.zeros(len(n), np.int64)
     for first in range(0, paths, batch):
         ids = np.arange(first, min(first + batch, paths))
-        job = Job.fresh(program, trial.settings.seed, ids, 8, np.array([8]))
+        job = first_job(program, trial.settings.seed, ids, 8, np.array([8]))
         while True:
             done = yield trial.engine, job
             metric, tau = done.records[0]

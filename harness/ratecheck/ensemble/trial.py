@@ -10,7 +10,8 @@ import numpy as np
 from ratecheck.engines.choice import simulator
 from ratecheck.engines.engine import Engine
 from ratecheck.engines.exact import moments
-from ratecheck.engines.exact.linear import Linear, NotLinear
+from ratecheck.engines.exact.cases import NotLinear
+from ratecheck.engines.exact.linear import Linear
 from ratecheck.engines.lowering import Program, Tally, lower
 from ratecheck.ensemble.horizons import HorizonRecursion, Horizons, weight
 from ratecheck.ensemble.runs import TRACES, Recursion, Run, Simulation, T, Work, alternating, grid
@@ -55,7 +56,7 @@ class Trial:
         self.label = f"E[{metric}]" if quantile is None else f"Q[{metric}, {quantile:g}]"
         self.system, self.metric = watching(system, metric, terms_only)
         self.expectation = expectation
-        self.noisy = system.noise.source is not None
+        self.noisy = bool(system.drawn or system.drawn_at_start)
         self.linear = self._linear(expectation and (quantile is None or not self.noisy))
         self.ledger = Ledger()
         self._engine: Engine | None = None
@@ -185,7 +186,7 @@ class Trial:
     def _dear(self) -> bool:
         """Averaging over every step is nearly free, but for a pass over the data or a call."""
         system, used = self.system, graph.operations([self.metric], graph.PATH)
-        slight = system.loss.rows <= (64 if system.noise.reshuffled else 8)  # beside the cost of a step
+        slight = system.loss.rows <= (64 if system.noise.in_epochs else 8)  # beside the cost of a step
         return not system.running and (Op.OPAQUE in used or (Op.MEAN_ROWS in used and not slight))
 
     @property
@@ -246,15 +247,14 @@ class Trial:
 
 def _traces(system: System) -> dict[str, Node]:
     """x, and a part of the sampled gradient that has mean 0 and is near its noise."""
-    noise, solution = system.noise.added, system.known_minimizer
-    if system.batch is not None and not system.loss.opaque:
-        found = system.objective.solution if solution is None and system.x.size <= 64 else None
-        anchor = graph.param(
-            "anchor", point := next(p for p in (solution, found and found[0], system.start) if p is not None)
-        )
-        noise = system.loss.gradient(anchor, system.batch) - graph.param(
-            "slope", system.loss.gradients(point)[0]
-        )
+    noise, solution = graph.ZERO, system.target
+    if system.calls:  # the last one is what moves x
+        noise, rows = (call := system.calls[-1]).noise, call.rows
+        if rows is not None and not system.loss.opaque:
+            found = system.objective.solution if solution is None and system.x.size <= 64 else None
+            point = next(p for p in (solution, found and found[0], system.start) if p is not None)
+            slope = graph.param("slope", system.loss.gradients(point)[0])
+            noise = noise + (system.loss.gradient(graph.param("anchor", point), rows) - slope)
     terms = [system.x, noise if system.x.size <= 32 else graph.ZERO]
     if system.horizon:
         terms = [graph.where(system.let["T"] <= 2 * N, term, 0) for term in terms]

@@ -21,11 +21,18 @@ REDUCTIONS = ("sum", "max", "min", "prefix")  # with one argument, these go over
 OVER_STEPS = (
     "over the steps so far there are best(m) and mean(m) of a metric, and cumsum(f) of a formula in n"
 )
+OF_RULES = {
+    **dict.fromkeys(("g_at", "fresh_g", "prox", "project"), "a rule's update"),
+    **dict.fromkeys(("grad_at", "loss_at"), "a rule and in a metric"),
+    **dict.fromkeys(("coin", "uniform", "normal", "rademacher"), "a rule and in start"),
+}
 # The names that are one number in any dimension.
 SCALARS = re.compile(r"[ntkTbe]|pi|step|gap|loss|grad_sq|grad_norm|dist_sq|sampled_loss|g_sq(_sum)?|[xa]\d+")
 
 # A name stands for a node or, where making that is costly or can fail, for a function that makes it.
 Scope = Mapping[str, Node | Callable[[], Node]]
+# With its number of arguments: one count, several to choose from, or None for one or more.
+Function = tuple[int | tuple[int, ...] | None, Callable[..., Node]]
 
 
 def _floor(value: Node) -> Node:
@@ -56,8 +63,7 @@ def ahead(root: Node) -> Node:
     return graph.rewrite([root], shift)[0]
 
 
-# name: (number of arguments, or None for one or more; the function)
-FUNCTIONS: dict[str, tuple[int | None, Callable[..., Node]]] = {
+FUNCTIONS: dict[str, Function] = {
     **{str(op): (1, functools.partial(apply, op)) for op in sorted(having(lambda function: function.typed))},
     "ln": (1, lambda u: apply(Op.LOG, u)),
     "log2": (1, lambda u: apply(Op.LOG, u) / math.log(2)),
@@ -113,21 +119,18 @@ def parse(text: str) -> ast.expr:
     return tree
 
 
-def read(text: str, scope: Scope, functions: Mapping[str, Callable[[Node], Node]] | None = None) -> Node:
+def read(text: str, scope: Scope, functions: Mapping[str, Function] | None = None) -> Node:
     """The graph of a formula that has a numeric value."""
     return build(parse(text), scope, functions)
 
 
-def build(
-    tree: ast.expr, scope: Scope, functions: Mapping[str, Callable[[Node], Node]] | None = None
-) -> Node:
+def build(tree: ast.expr, scope: Scope, functions: Mapping[str, Function] | None = None) -> Node:
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     counters = sorted(name for name in names & {"n", "t", "k"} if name == "n" or name not in scope)
     if len(counters) > 1 and "n" in scope:
         other = counters[counters[0] == "n"]
         raise InputError(f"{' and '.join(counters)} could each be the step count; define {other} in [let]")
-    extra = {name: (1, function) for name, function in (functions or {}).items()}
-    return _Builder(scope, {**FUNCTIONS, **extra}).number(tree, 0)
+    return _Builder(scope, {**FUNCTIONS, **(functions or {})}).number(tree, 0)
 
 
 def call(
@@ -163,7 +166,7 @@ def call(
 
 
 class _Builder:
-    def __init__(self, scope: Scope, functions: Mapping[str, tuple[int | None, Callable[..., Node]]]) -> None:
+    def __init__(self, scope: Scope, functions: Mapping[str, Function]) -> None:
         self.scope, self.functions = scope, functions
 
     def number(self, tree: ast.expr, depth: int) -> Node:
@@ -226,12 +229,16 @@ class _Builder:
         if name not in self.functions:
             if name in self.scope:
                 raise InputError(f"'{name}' is not a function; write a product as {name}*(...)")
+            if name in OF_RULES:
+                raise InputError(f"{name}(...) has no meaning here; it serves in {OF_RULES[name]}")
             raise unknown("function", name, self.functions)
         count, function = self.functions[name]
-        if not args or count not in (None, len(args)):
+        if isinstance(count, tuple) and len(args) not in count:
+            raise InputError(f"{name} takes no argument, or a vector whose shape it is to have")
+        if not isinstance(count, tuple) and (not args or count not in (None, len(args))):
             raise InputError(f"{name} takes {count or 'one or more'} argument{'s' * (count != 1)}")
         first = self._condition if name == "where" else self.number
-        node = function(first(args[0], depth), *(self.number(arg, depth) for arg in args[1:]))
+        node = function(*((self.number if i else first)(arg, depth) for i, arg in enumerate(args)))
         misleads = name in REDUCTIONS and ("n" in self.scope or "b" in self.scope)  # as if over steps or rows
         if misleads and len(args) == 1 and node.varies and is_scalar(args[0], self.scope):
             raise InputError(
@@ -258,7 +265,11 @@ def is_scalar(tree: ast.expr, scope: Scope) -> bool:
     while pending:
         match pending.pop():
             case ast.Call(func=ast.Name(id=name), args=args):
-                reduces = name in ("sum", "dot", "norm") or (name in ("max", "min") and len(args) == 1)
+                reduces = name in ("sum", "dot", "norm", "loss_at") or (
+                    name in ("max", "min") and len(args) == 1
+                )
+                if name in ("g_at", "fresh_g", "grad_at"):
+                    return False
                 pending += [] if reduces else args
             case ast.Name(id=name):
                 node = scope.get(name)

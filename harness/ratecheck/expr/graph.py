@@ -198,6 +198,11 @@ def shaped(op: Op, args: Sequence[Node], size: int, data: Hashable = None) -> No
     return _intern(op, tuple(args), data, size, "f64", varies)
 
 
+def guarded(node: Node, condition: Node, args: Sequence[Node]) -> Node:
+    """The node's operation on these arguments, which counts only where the condition holds."""
+    return _intern(Op.GUARDED, (condition, *args), node, node.size, node.dtype, node.varies)
+
+
 def _varies(args: Iterable[Node]) -> int:
     bits = 0
     for arg in args:

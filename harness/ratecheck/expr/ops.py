@@ -82,6 +82,7 @@ class Op(enum.StrEnum):
     BITCAST = enum.auto()
     RARELY = enum.auto()
     LOG2 = enum.auto()
+    GUARDED = enum.auto()
     ADD_PRODUCT = enum.auto()
     SUB_PRODUCT = enum.auto()
 

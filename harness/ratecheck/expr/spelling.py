@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import keyword
 import math
 import re
@@ -51,6 +52,13 @@ def _lowered(raised: re.Match[str]) -> str:
 def names_in(text: str) -> frozenset[str]:
     """The names whose values the text reads: not those of functions, or of `name=value` arguments."""
     return frozenset(re.findall(r"(?<!\w)(?<!\d\.)[^\W\d]\w*+(?! ?\(| ?=(?! ?=| ?versus))", tidy(text)))
+
+
+def split_outside(text: str, mark: str) -> list[str]:
+    """The parts between those of these marks that are outside all brackets."""
+    depths = itertools.accumulate((c == "(") - (c == ")") for c in text)
+    cuts = [i for i, (c, depth) in enumerate(zip(text, depths, strict=True)) if c == mark and not depth]
+    return [text[a + 1 : b].strip() for a, b in itertools.pairwise([-1, *cuts, len(text)])]
 
 
 def refuse_foreign(text: str) -> None:

@@ -152,7 +152,7 @@ def _convex(system: System) -> bool:
 
 
 unbiased_noise = Assumption(
-    "the noise has mean zero", lambda s: (s.noise.tail is None or s.noise.tail > 1) and not s.noise.reshuffled
+    "the noise has mean zero", lambda s: (s.noise.tail is None or s.noise.tail > 1) and not s.noise.in_epochs
 )
 nonnegative_loss = Assumption("the loss is not negative", lambda s: np.all(_Probes(s).values >= -1e-12))
 bounded_stationary_set = Assumption(

@@ -66,7 +66,9 @@ class Space:
                 raise InputError(f"'{name}' is in both [let] and [vary]; keep one")
             if not self._uses(name):
                 raise InputError(f"[vary] '{name}' is used by no formula; use it or remove it")
-        for key in ("start", "minimizer", "data", "dimension") if self.family else ():
+        for key in (
+            ("start", "minimizer", "solution", "regularizer", "data", "dimension") if self.family else ()
+        ):
             if getattr(experiment, key) is not None:
                 raise InputError(
                     f"the family {self.family} sets its own {key}; remove it, or write the loss out"

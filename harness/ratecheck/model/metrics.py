@@ -7,6 +7,7 @@ from ratecheck.errors import InputError
 from ratecheck.expr import formula, graph
 from ratecheck.expr.graph import PATH, Node
 from ratecheck.expr.ops import Op
+from ratecheck.model.method.draws import drawn_in
 from ratecheck.model.problem.loss import coordinates
 from ratecheck.model.system import Running, System
 
@@ -31,11 +32,13 @@ def watching(
         running.append(Running(f"the {kind} of {len(running)}", kind == "mean", term))
         return running[-1].value
 
-    functions = {kind: functools.partial(so_far, kind) for kind in ("best", "mean")}
+    functions = {kind: (1, functools.partial(so_far, kind)) for kind in ("best", "mean")}
     with formula.reading("metric", text):
-        node = formula.read(text, _scope(system), {**functions, "grad_at": system.objective.gradient_at})
+        node = formula.read(text, _scope(system), {**functions, **system.objective.functions})
         if node.size > 1 and not vector:
             raise InputError("this is a vector; take its norm(...)")
+        if drawn_in([node]):
+            raise InputError("a metric is of the state, and this one has a draw in it")
         if not node.varies & PATH:
             raise InputError("this does not depend on the run")
     updates = {one.name: one.value for one in running}
@@ -57,16 +60,19 @@ def metric_of(system: System, text: str, vector: bool = False) -> Node:
 
 def _scope(system: System) -> formula.Scope:
     iterate, objective = system.iterate, system.objective
-    grad_sq = graph.norm_sq(grad := system.loss.gradient(iterate))
+
+    def grad() -> Node:
+        return system.loss.gradient(objective.as_point("a gradient", iterate))
+
     return {
         "query": system.query,
         **system.names_in_n,
         **system.state,
         **coordinates(iterate),
         "grad": grad,
-        "grad_sq": grad_sq,
-        "grad_norm": graph.apply(Op.SQRT, grad_sq),
+        "grad_sq": lambda: graph.norm_sq(grad()),
+        "grad_norm": lambda: graph.apply(Op.SQRT, graph.norm_sq(grad())),
         "gap": lambda: objective.gap(iterate),
         "dist_sq": lambda: objective.dist_sq(iterate),
-        "loss": lambda: system.loss.value(iterate),
+        "loss": lambda: objective.value(iterate),
     }

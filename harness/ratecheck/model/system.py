@@ -20,10 +20,12 @@ from ratecheck.expr.ops import SWITCHES, Array, Op
 from ratecheck.expr.sequences import Sequence, evaluate_at, sequence_of
 from ratecheck.model.inputs.experiment import Experiment, mentions
 from ratecheck.model.inputs.horizon import across_horizons, takes_horizon, without_stairs
-from ratecheck.model.inputs.keys import text_of
+from ratecheck.model.inputs.keys import missing, text_of
 from ratecheck.model.inputs.span import Span
 from ratecheck.model.method.averaging import newest_part
+from ratecheck.model.method.draws import IN_STEPS, Dealer, any_draws, drawn_in, without_draws
 from ratecheck.model.method.noise import Noise
+from ratecheck.model.method.oracle import Answer, Call, Oracle
 from ratecheck.model.method.ranges import ANY, CHANCE, NOT_NEGATIVE, POSITIVE
 from ratecheck.model.method.rules import Rule
 from ratecheck.model.problem.domain import Domain
@@ -74,10 +76,11 @@ class System:
     rule: Rule
     coefficients: Mapping[str, Node]  # of a built-in rule
     state: Mapping[str, Node]  # the variables
-    starts: Mapping[str, Node]  # their values at n = 1, as formulas in x; 0 where there is none
+    starts: Mapping[str, Node]  # their values at n = 1, as formulas in x and draws; 0 where there is none
     query: Node = graph.ZERO  # where the gradient is taken
     noise: Noise = field(default_factory=Noise)
     batch: Node | None = None  # the rows of one step
+    calls: tuple[Call, ...] = ()  # the sampled gradients that a step takes
     step: Node = graph.ZERO
     update: Mapping[str, Node] = field(default_factory=dict)  # the variables after step n
     bookkeeping: Mapping[str, Node] = field(default_factory=dict)  # the updates that are not the method's
@@ -116,10 +119,38 @@ class System:
     @functools.cached_property
     def known_minimizer(self) -> Array | None:
         """The minimiser, if it was stated or a formula needs it."""
-        needed = self.experiment.mentions("gap") or any(
-            mentions(self.metric_text, name) for name in ("gap", "dist_sq")
-        )
+        names = ("gap", "dist_sq") if self.objective.stated_solution is None else ("gap",)
+        needed = self.experiment.mentions("gap") or any(mentions(self.metric_text, name) for name in names)
+        if not self.loss.has_values:
+            return None
         return self.objective.minimizer if needed else self.objective.stated_minimizer
+
+    @functools.cached_property
+    def target(self) -> Array | None:
+        """The point that the metric refers to, if one is known."""
+        stated = self.objective.stated_solution
+        if stated is not None and mentions(self.metric_text, "dist_sq"):
+            return stated
+        return self.known_minimizer if self.loss.has_values else (self.objective.solution or [None])[0]
+
+    @functools.cached_property
+    def drawn(self) -> list[Node]:
+        """The raw random numbers of a step."""
+        return drawn_in(self.update.values())
+
+    @functools.cached_property
+    def row_draws(self) -> list[Node]:
+        return drawn_in(call.rows for call in self.calls if call.rows)
+
+    @functools.cached_property
+    def drawn_at_start(self) -> list[Node]:
+        return drawn_in([self.objective.drawn_start or self.x, *self.starts.values()])
+
+    @property
+    def plain_oracle(self) -> bool:
+        """Whether a step takes no sampled gradient but g, and draws nothing else."""
+        only_g = all(call.point is self.query and not call.sample for call in self.calls)
+        return only_g and set(self.drawn) <= {*self.noise.raw, *self.row_draws}
 
     @property
     def clock(self) -> Node:
@@ -159,15 +190,21 @@ class System:
         # A built-in rule sees only its own names, so that none of the user's can clash with them.
         return {**(self.let if self.experiment.rule else {}), **self.coefficients, "n": self.clock}
 
-    def step_with(self, noise: Node, batch: Node | None = None) -> tuple[Node, dict[str, Node]]:
-        """The step size and the next state, when this noise is added to the gradient over these rows."""
-        g = self.loss.gradient(self.query, batch) + noise
-        earlier, g_sq = graph.var("g_sq_sum"), graph.norm_sq(g)
+    def step_with(self, noise: Node) -> dict[str, Node]:
+        """The next state, if each sampled gradient is the exact one plus this, and other draws are plain."""
+        update = self.read_step(lambda call: self.loss.gradient(call.point) + noise)[1]
+        return {name: without_draws(new) for name, new in update.items()}
+
+    def read_step(self, answer: Answer | None = None) -> tuple[Node, dict[str, Node], tuple[Call, ...]]:
+        """The step size, the next state and the sampled gradients, for which `answer` can stand in."""
+        dealer = Dealer(IN_STEPS, after=[self.query, self.noise.added])
+        oracle = Oracle(self.objective, self.noise, self.query, self.batch, dealer, answer)
+        earlier = graph.var("g_sq_sum")
         adaptive: dict[str, Any] = {
             "gap": lambda: self.objective.gap(self.x),
-            "sampled_loss": lambda: self.loss.value(self.query, batch),
-            "g_sq": g_sq,
-            "g_sq_sum": earlier + g_sq,
+            "sampled_loss": lambda: self.loss.value(self.query, self.batch),
+            "g_sq": lambda: graph.norm_sq(oracle.g()),
+            "g_sq_sum": lambda: earlier + graph.norm_sq(oracle.g()),
         }
         step = self._read_step({**self.let, **adaptive, "n": self.clock})
         if self.pace:
@@ -175,35 +212,53 @@ class System:
                 without_stairs(step) if self.pace.smoothed else step
             )
         own = {name: self.state[name] for name in ("x", *self.rule.state)}
-        names = {**self.rule_names, **adaptive, "step": step, "g": g}
-        update = self.rule.step(own, names, self.domain.project)
+
+        def needed_step() -> Node:
+            if self.experiment.step is None:
+                raise InputError(missing("step", self.stated))
+            return step
+
+        def prox(point: Node) -> Node:
+            return self.domain.prox(point, needed_step() if self.domain.penalizes else step)
+
+        names = {**self.rule_names, **adaptive, "step": needed_step, "g": oracle.g}
+        functions = {**oracle.functions, "prox": (1, prox), "project": (1, self.domain.project)}
+        done = self.rule.calls("prox") or (self.rule.calls("project") and not self.domain.penalizes)
+        update = self.rule.step(own, names, functions, (lambda x: x) if done else prox)
         update = {name: graph.spread(new, max(new.size, own[name].size)) for name, new in update.items()}
         if earlier in graph.order(update.values()):
-            update["g_sq_sum"] = earlier + g_sq
+            update["g_sq_sum"] = adaptive["g_sq_sum"]()
         if self.iterate is not self.x:
             with reading("iterate", self.experiment.iterate):
-                scope = {**self.let, "n": N, **({} if step.varies & PATH else {"step": step})}
+                scope = {**self.let, "n": N, **({} if step.varies & PATH else {"step": needed_step})}
                 part = newest_part(self.experiment.iterate, scope, self.horizon or self.span.last or 256)
             update[AVERAGE] = self.iterate + (update["x"] - self.iterate) * part
-        return step, {**update, **self.bookkeeping}
+        return step, {**update, **self.bookkeeping}, tuple(oracle.calls)
 
     def _read_step(self, scope: formula.Scope) -> Node:
-        step = self.experiment.step
+        step = 1 if self.experiment.step is None else self.experiment.step
         if callable(step):
             return graph.shaped(Op.CALL, [N, self.let["T"]] if takes_horizon(step) else [self.clock], 1, step)
         with reading("step", step):
             node = formula.read(text_of(step), scope)
             if node.size > 1:
                 raise InputError("a step is one number, not a vector")
-        g_sq: Any = scope["g_sq"]
         if mentions(step, "g_sq"):  # Polyak's step is 0/0 where the gradient is 0, and stays put
+            g_sq = formula.read("g_sq", scope)
             node = graph.where(graph.apply(Op.OR, g_sq > 0, abs(node) < np.inf), node, 0 * g_sq)
         return graph.as_argument("step", node)
 
-    def first_at(self, x: Array) -> dict[str, Array]:
-        """Each variable at n = 1, as an array (path, size), for paths that start at these points."""
+    def first_at(self, x: Array | None, draws: Mapping[Node, Array] | None = None) -> dict[str, Array]:
+        """Each variable at n = 1, as an array (path, size), for paths that start at these points.
+
+        With none they start where the experiment says. Unless given, draws are the same on all paths.
+        """
         starts = [graph.spread(self.starts.get(name, graph.ZERO), v.size) for name, v in self.state.items()]
-        return dict(zip(self.state, evaluate(starts, {self.x: x}), strict=True))
+        draws = draws or any_draws(self.drawn_at_start, 1, np.random.default_rng(0))
+        if x is None:
+            drawn = self.objective.drawn_start
+            x = evaluate([drawn], draws)[0] if drawn else self.start
+        return dict(zip(self.state, evaluate(starts, {self.x: x, **draws}), strict=True))
 
     @functools.cached_property
     def first(self) -> dict[str, Array]:
@@ -216,7 +271,12 @@ class System:
         return [
             name
             for name, move in zip(self.state, moves, strict=True)
-            if (move.size == self.x.size and np.allclose(move, 1, atol=0.1)) or name == "x"
+            if name == "x"
+            or (
+                move.size == self.x.size
+                and np.allclose(move, 1, atol=0.1)
+                and "grad_at" not in str(self.rule.state.get(name))
+            )
         ]
 
     @property
@@ -280,8 +340,8 @@ class System:
 
     @property
     def epochs(self) -> tuple[int, float]:
-        """Under reshuffling: after how many steps batches and epochs line up again, and an epoch's steps."""
-        rows, size = (self.loss.rows, self.noise.batch) if self.noise.reshuffled else (1, 1)
+        """After how many steps batches and epochs line up again, and an epoch's steps."""
+        rows, size = (self.loss.rows, self.noise.batch) if self.noise.in_epochs else (1, 1)
         return rows // math.gcd(rows, size), rows / size
 
     @property
@@ -320,10 +380,11 @@ class System:
 
     def noise_variance(self, points: Array, n: float) -> Array:
         """E|sampled gradient - gradient|^2 at each point, at step n."""
-        if self.noise.batch:
-            return self.objective.row_gradients(points).var(axis=1).sum(-1) / self.noise.batch
         each = evaluate_at([graph.spread(self.noise.variance, self.x.size)], {self.query: points}, n)[0]
-        return np.where(each < 0, np.inf, each).sum(-1)
+        added = np.where(each < 0, np.inf, each).sum(-1)
+        if self.noise.batch:
+            return added + self.objective.row_gradients(points).var(axis=1).sum(-1) / self.noise.batch
+        return added
 
     @property
     def names_in_n(self) -> dict[str, Any]:
@@ -331,5 +392,5 @@ class System:
             "T": self.clock,
             **self.let,
             "n": self.clock,
-            **({"step": self.step} if self.schedule else {}),
+            **({"step": self.step} if self.schedule and self.experiment.step is not None else {}),
         }

@@ -10,8 +10,8 @@ from ratecheck import Experiment
 from ratecheck.engines.choice import simulator
 from ratecheck.engines.codegen.philox import Stream, philox
 from ratecheck.engines.cpu import launch as cpu
-from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Tally, lower
+from ratecheck.engines.starting import first_job
 from ratecheck.expr import graph
 from ratecheck.expr.ops import Op
 from ratecheck.model.build import read_system
@@ -39,7 +39,7 @@ def draw(law, seed, d=3, paths=20_000, steps=9):
     program = noise_program(
         law, d, lambda system: {f"x{i}": metric_of(system, f"x{i + 1}") for i in range(d)}
     )
-    job = Job.fresh(program, seed, np.arange(paths), steps + 1, np.arange(2, steps + 2))
+    job = first_job(program, seed, np.arange(paths), steps + 1, np.arange(2, steps + 2))
     return simulator("cpu", program.kernel).advance([job])[0].records
 
 
@@ -50,7 +50,7 @@ def test_philox_gives_the_published_vectors(counter, key, expected, engine):
     block = philox(*([graph.const(word, "word") for word in words(text)] for text in (counter, key)))
     signed = tuple(graph.apply(Op.CAST, graph.apply(Op.CAST, word, data="i32"), data="f64") for word in block)
     program = dataclasses.replace(program, kernel=dataclasses.replace(program.kernel, outputs=signed))
-    done = simulator(engine, program.kernel).advance([Job.fresh(program, 0, np.arange(1), 1, np.array([1]))])[
+    done = simulator(engine, program.kernel).advance([first_job(program, 0, np.arange(1), 1, np.array([1]))])[
         0
     ]
     assert (done.records.ravel().astype(np.int64) % 2**32).tolist() == words(expected)
@@ -111,7 +111,7 @@ def test_far_tail(law, level, seed):
         1,
         lambda system: {"over": Tally(0, lambda count: count + graph.where(abs(system.x) > level, 1, 0))},
     )
-    job = Job.fresh(program, seed, np.arange(paths), steps + 2, np.array([steps + 2]))
+    job = first_job(program, seed, np.arange(paths), steps + 2, np.array([steps + 2]))
     count = int(simulator("cpu", program.kernel).advance([job])[0].records.sum())
     assert stats.binomtest(count, paths * steps, 1e-6).pvalue > LEVEL
     assert stats.binomtest(count, paths * steps, 2e-6).pvalue < LEVEL
@@ -137,7 +137,7 @@ def test_minibatches_take_every_row_equally_often(seed):
     data = np.column_stack([np.arange(7), np.zeros(7)])
     system = read_system(Experiment(loss="a*x", data=data, step=1, rule={"update": ["x = g"]}))
     program = lower(system, {"row": system.x})
-    job = Job.fresh(program, seed, np.arange(10_000), 11, np.arange(2, 12))
+    job = first_job(program, seed, np.arange(10_000), 11, np.arange(2, 12))
     counts = np.bincount(simulator("cpu", program.kernel).advance([job])[0].records.ravel().astype(int))
     assert len(counts) == 7
     assert stats.chisquare(counts).pvalue > LEVEL

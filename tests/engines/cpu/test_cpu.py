@@ -18,6 +18,7 @@ from ratecheck.engines.cpu import native
 from ratecheck.engines.cpu.llvm_source import kernel_source
 from ratecheck.engines.jobs import Job, Outcome
 from ratecheck.engines.lowering import Kernel, lower
+from ratecheck.engines.starting import first_job
 from ratecheck.expr import graph
 from ratecheck.model.build import read_system
 from ratecheck.model.metrics import metric_of
@@ -26,7 +27,7 @@ from ratecheck.model.metrics import metric_of
 def test_threads_and_stretches_do_not_change_a_bit(program, simulate, seed):
     checkpoints = np.array([1, 2, 7, 130, 301])
     whole = simulate(program, paths=203, checkpoints=checkpoints, threads=1)
-    job = Job.fresh(program, seed + 2**63, np.arange(203), 301, checkpoints)
+    job = first_job(program, seed + 2**63, np.arange(203), 301, checkpoints)
     for threads, paths, steps in [(2, 64, 1), (3, 17, 7), (2, 1, 130)]:
         engine = simulator("cpu", program.kernel, threads)
         engine = dataclasses.replace(engine, piece=lambda _, p=paths: p, span=lambda *_, s=steps: s)
@@ -38,7 +39,7 @@ def test_threads_and_stretches_do_not_change_a_bit(program, simulate, seed):
 def test_a_run_continues_and_a_path_replays_alone(program, simulate, seed):
     whole, engine = simulate(program, checkpoints=(6, 50)), simulator("cpu", program.kernel)
     ids = np.array([30, 4])
-    first = engine.advance([Job.fresh(program, seed + 2**63, ids, 23, np.array([6]))])[0]
+    first = engine.advance([first_job(program, seed + 2**63, ids, 23, np.array([6]))])[0]
     rest = engine.advance([Job(program, seed + 2**63, ids, first.state, 23, 50, np.array([50]))])[0]
     assert np.array_equal(np.concatenate([first.records, rest.records]), whole.records[..., ids])
 
@@ -207,5 +208,5 @@ def test_no_stretch_is_long_where_a_step_or_a_checkpoint_passes_over_much_data(k
         return [Outcome(stretch.state, np.zeros((records, 1, len(stretch.ids))))]
 
     engine = dataclasses.replace(simulator("cpu", program.kernel), run=count)
-    engine.advance([Job.fresh(program, seed, np.arange(8192), 100, np.arange(1, 101))])
+    engine.advance([first_job(program, seed, np.arange(8192), 100, np.arange(1, 101))])
     assert max(work) < 3e9 < sum(work) / 50

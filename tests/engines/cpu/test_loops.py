@@ -12,6 +12,7 @@ from ratecheck.engines.cpu import launch as cpu
 from ratecheck.engines.cpu import llvm_source, passes
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import lower
+from ratecheck.engines.starting import first_job
 from ratecheck.model.build import read_system
 from ratecheck.model.metrics import metric_of
 
@@ -80,7 +81,7 @@ def test_any_rule(texts):
     let = {"M": TALL[:7], "c": TALL[0]}
     system = read_system(Experiment(loss="x1*x7 + norm(x)^2", start=START, step=1, rule=rule, let=let))
     program = lower(system, {"metric": metric_of(system, "x2*s")})
-    job = Job.fresh(program, 1, np.arange(5), 4, np.array([2, 4]))
+    job = first_job(program, 1, np.arange(5), 4, np.array([2, 4]))
     found, expected = (
         simulator("cpu", program.kernel, once=once).advance([job])[0] for once in (False, True)
     )

@@ -11,7 +11,7 @@ import ratecheck
 from ratecheck import Experiment, InputError, check, run
 from ratecheck.engines import choice
 from ratecheck.engines.gpu import device
-from ratecheck.engines.jobs import Job
+from ratecheck.engines.starting import first_job
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -34,7 +34,7 @@ def test_pieces_change_nothing_but_rounding(torch, programs, simulate, seed):
     engine = dataclasses.replace(
         choice.simulator("torch", program.kernel), piece=lambda _: 10, span=lambda *_: 5
     )
-    done = engine.advance([Job.fresh(program, seed + 2**63, np.arange(37), 12, np.array([1, 2, 7, 12]))])[0]
+    done = engine.advance([first_job(program, seed + 2**63, np.arange(37), 12, np.array([1, 2, 7, 12]))])[0]
     np.testing.assert_allclose(done.records, simulate(program, "torch").records, rtol=1e-12)
 
 

@@ -15,7 +15,7 @@ from ratecheck.engines.codegen.philox import Stream
 from ratecheck.engines.cpu import launch as cpu
 from ratecheck.engines.gpu import device, launch, layout
 from ratecheck.engines.gpu.source import fill_source, kernel_source
-from ratecheck.engines.jobs import Job
+from ratecheck.engines.starting import first_job
 
 ROUNDING = {"rtol": 1e-4, "atol": 1e-5}  # normals are made in float32
 random = np.random.default_rng(0)
@@ -58,7 +58,7 @@ def test_stretches_and_chunks_do_not_change_a_bit(gpu, name, programs, simulate,
     engine = dataclasses.replace(
         choice.simulator("gpu", program.kernel), piece=lambda _: paths - 7, span=lambda *_: 23
     )
-    job = Job.fresh(program, seed + 2**63, np.arange(paths), checkpoints[-1], np.array(checkpoints))
+    job = first_job(program, seed + 2**63, np.arange(paths), checkpoints[-1], np.array(checkpoints))
     assert np.array_equal(engine.advance([job])[0].records, whole.records)
     expected = simulate(program, "cpu", paths, checkpoints).records
     assert np.mean(np.isclose(whole.records, expected, **ROUNDING)) > 0.99
@@ -67,7 +67,7 @@ def test_stretches_and_chunks_do_not_change_a_bit(gpu, name, programs, simulate,
 def test_a_family_goes_in_one_launch_beside_other_kernels(gpu, programs, monkeypatch):
     instances = [programs("msgd", method=f"msgd({alpha})") for alpha in (0, 0.5, 0.9)]
     jobs = [
-        Job.fresh(p, i, np.arange(20 * i + 5), 6 + i, np.array([3, 6 + i]))
+        first_job(p, i, np.arange(20 * i + 5), 6 + i, np.array([3, 6 + i]))
         for i, p in enumerate([instances[0], programs("shb"), *instances[1:]])
     ]
     launches, start = [], device.Device.launch
@@ -81,16 +81,16 @@ def test_a_family_goes_in_one_launch_beside_other_kernels(gpu, programs, monkeyp
 @pytest.mark.parametrize("name", ["sgd", "msgd", "nesterov"])
 def test_a_run_crosses_into_the_counters_high_word(gpu, name, programs):
     program = programs(name, noise=KINDS[name].get("noise", "gaussian(1)"), iterate="last", step=0.01)
-    stream, ids = Stream(program.kernel.source, program.kernel.draws), 2**31 + np.arange(3)
+    (stream,), ids = program.kernel.streams, 2**31 + np.arange(3)
     start = 2**32 * stream.per_block // stream.stride - 5
-    job = dataclasses.replace(Job.fresh(program, 2**64 - 3, ids, start + 12, np.array([], int)), start=start)
+    job = dataclasses.replace(first_job(program, 2**64 - 3, ids, start + 12, np.array([], int)), start=start)
     found, expected = (choice.simulator(name, program.kernel).advance([job])[0] for name in ("gpu", "cpu"))
     np.testing.assert_allclose(found.state, expected.state, **ROUNDING)
 
 
 @pytest.mark.parametrize("source", ["normal", "coarse", "fine"])
 def test_the_torch_engines_random_numbers_match(gpu, source):
-    args = Stream(source, 4), 2**64 - 3, 2**31 + np.arange(70), 2**32 - 2, 5
+    args = Stream(source, 4, 2), 2**64 - 3, 2**31 + np.arange(70), 2**32 - 2, 5
     expected, card = cpu.numbers(*args), device.device()
     found = np.empty_like(expected, order="C")
     with card.holding(np.zeros(1), 1 << 20) as address:
@@ -124,4 +124,4 @@ def test_each_kind_assembles_and_leaves_no_fusing_to_the_assembler(program, asse
 
 @pytest.mark.parametrize("source", ["normal", "coarse", "fine"])
 def test_the_generator_assembles(source, assemble):
-    assert ".entry fill" in assemble(fill_source(source))
+    assert ".entry fill" in assemble(fill_source(Stream(source, 1)))

@@ -1,7 +1,8 @@
 """The raw random numbers, as a graph that each engine prints.
 
 Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011) maps the counter (path, block) and the seed to four
-words. A step's numbers come from blocks that its n fixes, so no split of the work can change them.
+words; the counter's last word is the stream's number. A step's numbers come from blocks that its n fixes,
+so no split of the work can change them.
 """
 
 import functools
@@ -66,9 +67,9 @@ def _normal_pair(first: Node, second: Node) -> tuple[Node, Node]:
 
 
 @functools.cache
-def block(source: str, native: bool = False) -> tuple[Node, ...]:
+def block(source: str, stream: int = 0, native: bool = False) -> tuple[Node, ...]:
     """The numbers of one block, in terms of the `INPUTS`."""
-    counter = (PATH_ID, BLOCK_LOW, BLOCK_HIGH, const(0, "word"))
+    counter = (PATH_ID, BLOCK_LOW, BLOCK_HIGH, const(stream, "word"))
     words = philox(counter, (KEY_LOW, KEY_HIGH))
     if source == "normal":
         a, b, c, d = (_cast(word, "i32") for word in words)
@@ -100,6 +101,7 @@ class Stream:
 
     source: str
     count: int
+    number: int = 0
 
     @property
     def per_block(self) -> int:
@@ -108,6 +110,11 @@ class Stream:
     @property
     def dtype(self) -> str:
         return block(self.source)[0].dtype
+
+    @property
+    def size(self) -> int:
+        """The bytes of one number."""
+        return int(self.dtype[1:]) // 8
 
     @property
     def stride(self) -> int:

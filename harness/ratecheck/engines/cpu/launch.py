@@ -13,7 +13,7 @@ from ratecheck.engines.cpu import native
 from ratecheck.engines.cpu.llvm_noise import fill_source
 from ratecheck.engines.cpu.llvm_source import LANES, kernel_source
 from ratecheck.engines.cpu.llvm_tile import Code
-from ratecheck.engines.jobs import Outcome, Stretch, padded
+from ratecheck.engines.jobs import Outcome, Stretch
 from ratecheck.engines.lowering import Kernel
 from ratecheck.expr.ops import Array
 
@@ -43,12 +43,18 @@ def _compiled(kernel: Kernel) -> tuple[native.Compiled, Code]:
 
 
 @functools.cache
-def _filler(source: str, register: int, lanes: int) -> tuple[native.Compiled, Code]:
-    return _loaded(fill_source(source, register, lanes))
+def _filler(source: str, stream: int, register: int, lanes: int) -> tuple[native.Compiled, Code]:
+    return _loaded(fill_source(source, stream, register, lanes))
 
 
 def _loaded(code: Code) -> tuple[native.Compiled, Code]:
     return native.Compiled(code.text, code.name), code
+
+
+def padded(array: Array, multiple: int) -> Array:
+    """With the last path repeated, up to a whole number of tiles."""
+    extra = -array.shape[-1] % multiple
+    return np.concatenate([array, np.repeat(array[..., -1:], extra, axis=-1)], axis=-1) if extra else array
 
 
 def run(stretches: Sequence[Stretch]) -> list[Outcome]:
@@ -59,9 +65,7 @@ def _run(stretch: Stretch) -> Outcome:
     kernel, count = stretch.kernel, len(stretch.ids)
     with _lock:
         advance, code = _compiled(kernel)
-        fill, filling = (
-            _filler(kernel.source, native.register(), code.lanes) if kernel.source else (None, code)
-        )
+        fills = [_filler(one.source, one.number, native.register(), code.lanes) for one in kernel.streams]
     ids = padded(stretch.ids, code.lanes)
     tiles = native.aligned(len(ids) // code.lanes, kernel.slots, code.lanes)
     tiles[:] = padded(stretch.state, code.lanes).reshape(kernel.slots, -1, code.lanes).swapaxes(0, 1)
@@ -73,9 +77,9 @@ def _run(stretch: Stretch) -> Outcome:
         stretch.table,
         stretch.stops,
         records,
-        fill.address if fill else 0,
+        np.array([fill.address for fill, _ in fills], np.uint64),
         native.aligned(code.buffer),
-        native.aligned(max(code.scratch, filling.scratch)),
+        native.aligned(max([code.scratch, *(filling.scratch for _, filling in fills)])),
         len(ids),
         len(records),
         stretch.seed,
@@ -86,7 +90,7 @@ def _run(stretch: Stretch) -> Outcome:
 def numbers(stream: Stream, seed: int, ids: Array, first: int, blocks: int) -> Array:
     """The random numbers of these blocks, as an array (numbers, paths)."""
     register = native.register()
-    fill, code = _filler(stream.source, register, LANES if len(ids) >= LANES else 4 * register)
+    fill, code = _filler(stream.source, stream.number, register, LANES if len(ids) >= LANES else 4 * register)
     lanes = np.ascontiguousarray(padded(ids, code.lanes), np.int64)
     buffer = native.aligned(blocks * stream.per_block, len(lanes), dtype=f"float{stream.dtype[1:]}")
     fill(buffer, lanes, native.aligned(code.scratch), len(lanes), first, blocks, seed)

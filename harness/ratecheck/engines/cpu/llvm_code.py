@@ -46,6 +46,9 @@ class VectorFunction(llvm.LlvmFunction):
     def widen(self, value: str) -> str:
         return self.let(f"fpext {self.kind('f32')} {value} to {self.kind('f64')}")
 
+    def any(self, condition: str) -> str:
+        return self.call(f"vector.reduce.or.v{self.width}i1", "i1", [(self.kind("bool"), condition)])
+
     def cast(self, value: str, given: str, wanted: str) -> str:
         if wanted == "word":
             return value
@@ -61,7 +64,6 @@ class VectorFunction(llvm.LlvmFunction):
             f"define internal {kind} @rarely.{each}({kind} %x) nounwind "
             f"{{ %y = call {kind} @llvm.{each}({kind} %x) ret {kind} %y }}",
         }
-        some = self.call(f"vector.reduce.or.v{self.width}i1", "i1", [(self.kind("bool"), condition)])
-        with self.seldom(some, value):
+        with self.seldom(self.any(condition), value):
             value[0] = self.select(condition, self.let(f"call {kind} @rarely.{each}({kind} {x})"), usual)
         return value[0]

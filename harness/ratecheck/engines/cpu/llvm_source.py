@@ -5,13 +5,13 @@ filling a small buffer with random numbers and taking the steps that use them.
 """
 
 from ratecheck.engines.codegen.elementary import expand
-from ratecheck.engines.codegen.philox import Stream
 from ratecheck.engines.codegen.scalars import scalarise
-from ratecheck.engines.cpu.llvm_noise import Buffer
+from ratecheck.engines.cpu.llvm_noise import buffers
 from ratecheck.engines.cpu.llvm_tile import Code, Rows, TileFunction
 from ratecheck.engines.lowering import Kernel
 from ratecheck.expr import graph
 from ratecheck.expr.ops import Op
+from ratecheck.model.method.draws import drawn_in
 
 LONGEST = 4  # a longer vector or minibatch is a loop
 LANES = 64  # the most paths in a tile
@@ -23,12 +23,11 @@ def kernel_source(kernel: Kernel, register: int) -> Code:
     `register` is the number of doubles in a vector register.
     """
     lanes = _lanes(kernel, register)
-    pointers = "state ids numbers table stops out fill buffer"
+    pointers = "state ids numbers table stops out fills buffer"
     f = TileFunction("advance", pointers, "paths records seed", register, lanes)
-    buffer = Buffer(f, Stream(kernel.source, kernel.draws)) if kernel.source else None
-    state, chunk = scalarise(kernel.state, LONGEST), buffer.steps if buffer else 1 << 30
+    (noise, chunk, size), state = buffers(f, kernel.streams), scalarise(kernel.state, LONGEST)
     update = expand(scalarise(kernel.update, LONGEST))
-    drawn = [node for node in graph.order(update) if node.op == Op.DRAWS]
+    drawn = drawn_in(update)
 
     def stop(k: object) -> str:
         return f.let(f"load i64, ptr {f.at('%stops', k, 'i64')}")
@@ -43,23 +42,24 @@ def kernel_source(kernel: Kernel, register: int) -> Code:
         target = stop(following := f.let(f"add i64 {k}, 1"))
         with f.loop(stop(k), target, chunk) as begin:
             end = f.extreme("min", f.let(f"add i64 {begin}, {chunk}"), target)
-            if buffer:
+            for buffer in noise:
                 buffer.fill(path, begin, end)
             with f.loop(begin, end) as n:
                 enter(n)
-                f.rows |= buffer.at(n, drawn) if buffer else {}
+                for buffer in noise:
+                    f.rows |= buffer.at(n, drawn)
                 f.hold_means(update)
                 f.sweep(list(zip(state, update, strict=True)))
         with f.loop(k, f.extreme("min", following, "%records")):  # once, but not at the last stop
             enter(target)
             _record(f, kernel, k, path)
-    return f.code(buffer.size if buffer else 0)
+    return f.code(size)
 
 
 def _lanes(kernel: Kernel, register: int) -> int:
     """Fewer where the state is large. Without noise there is only one path, and its twins."""
     share = 1 if kernel.slots <= 12 else 2 if kernel.slots <= 48 else 4
-    return max(4 * register, LANES // share) if kernel.source else register
+    return max(4 * register, LANES // share) if kernel.streams else register
 
 
 def _record(f: TileFunction, kernel: Kernel, k: str, path: str) -> None:

@@ -78,12 +78,12 @@ class TileFunction(VectorFunction):
 
     def hold_means(self, roots: Sequence[Node]) -> None:
         """Work out the means over data rows that the roots need."""
-        for row, means in means_in_turn(roots):
+        for row, need, means in means_in_turn(roots):
             terms, count = [mean.args[0] for mean in means], row.args[0].size if row.args else row.data
             self.hold(before_loop(terms, ROW))
             sums = [self._new_place(mean) for mean in means]
             self.sweep([(total, graph.spread(graph.ZERO, total.size)) for total in sums])
-            with self.loop(0, count) as i:
+            with self.loop(0, self._if_any(need, count) if need else count) as i:
                 if row.args:
                     self.rows[row] = Rows(self._address(self.rows[row.args[0]], "0", i))
                 else:
@@ -91,6 +91,13 @@ class TileFunction(VectorFunction):
                 self.sweep([(total, total + term) for total, term in zip(sums, terms, strict=True)])
             self.sweep([(total, total / count) for total in sums])
             self.rows |= {mean: self.rows[total] for mean, total in zip(means, sums, strict=True)}
+
+    def _if_any(self, condition: Node, count: int) -> str:
+        """The count, or 0 if the condition holds in no lane."""
+        self.sweep([(place := self._new_place(graph.ONE), graph.where(condition, 1, 0))])
+        self.width, holding = self.lanes, self._address(self.rows[place], "0", 0)
+        lanes = self.let(f"fcmp one {self.kind('f64')} {self.read(holding, 0)}, zeroinitializer")
+        return self.let(f"select i1 {self.any(lanes)}, i64 {count}, i64 0")
 
     def sweep(self, stores: Sequence[Store]) -> None:
         """Make the stores in all lanes."""

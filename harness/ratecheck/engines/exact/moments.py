@@ -53,8 +53,8 @@ def expect(linear: Linear, checkpoints: Array) -> Expectation:
     """The expected metric at the checkpoints, which start at 1 and include the powers of two."""
     with np.errstate(all="ignore"):
         early = checkpoints <= ((STEPWISE >> 4 * bool(linear.system.horizon)) if linear.smooth else np.inf)
-        starts = np.array([linear.first, np.eye(linear.size)[-1]][: 1 + linear.multiplicative])
-        head = _walk(linear, checkpoints[early], starts[:, :, None] * starts[:, None], 0)
+        starts = np.array([linear.first, np.diag(np.eye(linear.size)[-1])][: 1 + linear.multiplicative])
+        head = _walk(linear, checkpoints[early], starts, 0)
         late = checkpoints[early.sum() - 1 :]
         fine, coarse = (_walk(linear, late, head.last, blocks) for blocks in (BLOCKS, BLOCKS // 4))
         mean, size, bias, steady = np.concatenate([head.values, fine.values[1:]]).T
@@ -121,7 +121,8 @@ def _maps(linear: Linear, checkpoints: Array, blocks: int) -> Iterator[tuple[int
     length = np.concatenate([np.zeros(0, np.int64), *lengths])
     target = np.repeat(checkpoints[1:], [len(part) for part in lengths])
     middle = checkpoints[0] + np.cumsum(length) - (length + 1) / 2
-    batch = max(1, VALUES_AT_ONCE // max(_width(linear) ** 2, 16 * linear.size**2))
+    cases = len(linear.weights) if linear.varies else 1
+    batch = max(1, VALUES_AT_ONCE // max(_width(linear) ** 2, 16 * linear.size**2 * cases))
     for first in range(0, len(length), batch):
         part = slice(first, first + batch)
         plain, lifted = (maps and _power(maps, length[part]) for maps in _steps(linear, middle[part]))
@@ -143,15 +144,26 @@ def _lengths(start: int, stop: int, blocks: int, scale: float) -> Array:
 
 
 def _steps(linear: Linear, n: Array) -> tuple[Maps, Maps | None]:
+    """The mean step, and the map of the second moments, which are means over the cases."""
+    if len(n) > 1 and not linear.varies:
+        once = _steps(linear, n[:1])
+        return _take(once[0], np.zeros(len(n), int)), once[1] and _take(once[1], np.zeros(len(n), int))
     a, b = linear.step(n)
     if not linear.multiplicative:
-        return (a, (b * linear.variance(n)[:, None]) @ b.swapaxes(1, 2)), None
+        return (a[:, 0], (b[:, 0] * linear.variance(n)[:, None]) @ b[:, 0].swapaxes(1, 2)), None
     i, j = linear.pairs
-    rows, columns = a[:, i], a[:, j]
-    lifted = rows[..., i] * columns[..., j] + rows[..., j] * columns[..., i] * (i < j)
-    gains = (b[:, i, :, None] * b[:, j, None, :]).reshape(len(n), len(i), -1)
-    covariance = linear.covariance(n)
-    return (a, None), (lifted + gains @ covariance.reshape(len(covariance), -1, len(i)), None)
+
+    def products(maps: Array) -> Array:
+        """The mean of entry (i, k) times entry (j, l): (n, pair, k, l)."""
+        flat = maps.reshape(*maps.shape[:2], -1)
+        means = (flat.swapaxes(1, 2) * linear.weights) @ flat
+        return means.reshape(len(n), *maps.shape[2:], *maps.shape[2:]).swapaxes(2, 3)[:, i, j]
+
+    own, covariance = products(a), linear.covariance(n)
+    lifted = own[..., i, j] + own[..., j, i] * (i < j)
+    if b.size:
+        lifted += products(b).reshape(len(n), len(i), -1) @ covariance.reshape(len(covariance), -1, len(i))
+    return (np.tensordot(linear.weights, a, (0, 1)), None), (lifted, None)
 
 
 def _take(maps: Maps, which: slice | Array | int) -> Maps:

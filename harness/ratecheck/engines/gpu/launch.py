@@ -1,5 +1,6 @@
 """The `gpu` engine's back end. Stretches that share a kernel go in one launch."""
 
+import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from ratecheck.engines.cache import cached
 from ratecheck.engines.codegen.philox import Stream
 from ratecheck.engines.gpu.device import Device, GpuError, device
 from ratecheck.engines.gpu.layout import TYPICAL, best_team
-from ratecheck.engines.gpu.source import FIELDS, Code, fill_source, kernel_source
+from ratecheck.engines.gpu.source import FIELDS, Code, fill_source, kernel_source, period
 from ratecheck.engines.gpu.thread_code import WARP
 from ratecheck.engines.jobs import Outcome, Stretch
 from ratecheck.engines.lowering import Kernel
@@ -48,8 +49,8 @@ def _compiled(gpu: Device, kernel: Kernel, lanes: int) -> tuple[Any, Code]:
 
 
 @functools.cache
-def _filler(gpu: Device, source: str) -> tuple[Any, Code]:
-    code = fill_source(source)
+def _filler(gpu: Device, stream: Stream) -> tuple[Any, Code]:
+    code = fill_source(stream)
     return gpu.load(ptx(code.text), code.name), code
 
 
@@ -91,16 +92,17 @@ def _outcome(stretch: Stretch, found: Array) -> Outcome:
     return Outcome(rows[: kernel.slots], rows[kernel.slots :].reshape(-1, len(kernel.outputs), rows.shape[1]))
 
 
-def _shared_memory(kernel: Kernel, code: Code, teams: int) -> tuple[int, int, tuple[int, int, int, int]]:
-    """The teams that fit, their bytes, and the kernel's `chunk`, `table`, `noise` and `pitch`."""
-    stream = kernel.source and Stream(kernel.source, kernel.draws)
-    period, stride, size = (stream.period, stream.stride, int(stream.dtype[1:]) // 8) if stream else (1, 0, 8)
-    room = min(NOISE * code.threads // WARP, MOST_SHARED - SCHEDULE - 8 * (code.exchanged + teams))
-    for_noise = room // (teams * stride * size) if stream else SCHEDULE
-    chunk = max(1, min(for_noise, SCHEDULE // max(8 * kernel.columns, 1)) // period) * period
-    noise, pitch = code.exchanged + chunk * kernel.columns, chunk * stride | 1  # odd, for the memory's banks
-    if (shared := 8 * noise + teams * pitch * size) <= MOST_SHARED:
-        return teams, shared, (chunk, code.exchanged, noise, pitch)
+def _shared_memory(kernel: Kernel, code: Code, teams: int) -> tuple[int, int, list[int]]:
+    """The teams that fit, their bytes, and the kernel's `chunk`, `table`, and each `noise` and `pitch`."""
+    room = min(NOISE * code.threads // WARP, MOST_SHARED - SCHEDULE - 8 * (code.exchanged + 4 * teams))
+    for_noise = room // max(1, teams * sum(stream.stride * stream.size for stream in kernel.streams))
+    chunk = max(1, min(for_noise, SCHEDULE // max(8 * kernel.columns, 1)) // period(kernel)) * period(kernel)
+    places, doubles = [chunk, code.exchanged], code.exchanged + chunk * kernel.columns
+    for stream in kernel.streams:
+        places += [doubles, pitch := chunk * stream.stride | 1]  # odd, for the memory's banks
+        doubles += -(-teams * pitch * stream.size // 8)
+    if 8 * doubles <= MOST_SHARED:
+        return teams, 8 * doubles, places
     if teams == 1:
         raise GpuError(TOO_LARGE)
     return _shared_memory(kernel, code, teams // 2)
@@ -134,8 +136,7 @@ class _Buffer:
 
     def _describe(self, stretch: Stretch, found: int, first_block: int) -> int:
         kernel, start = stretch.kernel, int(stretch.stops[0])
-        stream = kernel.source and Stream(kernel.source, kernel.draws)
-        early = (start - 1) % stream.period if stream else 0
+        early = (start - 1) % period(kernel)
         job = {
             "first_block": first_block,
             "paths": len(stretch.ids),
@@ -146,16 +147,16 @@ class _Buffer:
             "numbers": self.add(stretch.numbers),
             "table": self.add(np.vstack([np.zeros((early, kernel.columns)), stretch.table])),
             "found": found,
-            "block": stream.blocks(start - early, start)[0] if stream else 0,
             "seed": stretch.seed,
         }
-        return self.add(np.array([int(job[name]) for name in FIELDS], np.uint64))
+        blocks = [stream.blocks(start - early, start)[0] for stream in kernel.streams]
+        return self.add(np.array([*(int(job[name]) for name in FIELDS), *blocks], np.uint64))
 
 
 def fill(address: int, stream: Stream, seed: int, ids: Array, first: int, blocks: int) -> None:
     """Write the random numbers of these blocks to an array (numbers, paths) on the card."""
     gpu = device()
-    function, code = _filler(gpu, stream.source)
+    function, code = _filler(gpu, dataclasses.replace(stream, count=1))
     given = np.concatenate([np.array([first, seed], np.uint64), ids.astype(np.uint64)])
     with gpu.holding(given) as held:
         shape = -(-len(ids) * blocks // code.threads), code.threads, 0

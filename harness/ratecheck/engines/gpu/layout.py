@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 from ratecheck.engines.codegen.elementary import expand, fma
 from ratecheck.engines.codegen.fusing import fused
-from ratecheck.engines.codegen.philox import Stream
 from ratecheck.engines.codegen.scalars import batches_written_out
 from ratecheck.engines.gpu.device import Card, GpuError
 from ratecheck.engines.gpu.thread_code import WARP
@@ -90,8 +89,8 @@ def teams(kernel: Kernel) -> dict[int, int]:
 
 
 def _cycles(kernel: Kernel, lanes: int, work: int, paths: int, card: Card) -> float:
-    stream, issue = kernel.source and Stream(kernel.source, kernel.draws), max(ISSUE, card.slowness)
-    noise = BLOCK * ISSUE * stream.stride / stream.per_block if stream else 0
+    issue = max(ISSUE, card.slowness)
+    noise = BLOCK * ISSUE * sum(stream.stride / stream.per_block for stream in kernel.streams)
     alone = STEP + work * max(WAIT, issue)
     return max(alone, (lanes * work * issue + noise) * paths / WARP / card.schedulers) + lanes
 

@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from ratecheck.engines.codegen.rows import before_loop, means_in_turn
@@ -71,8 +72,8 @@ class TeamFunction(ThreadFunction):
         return self.once(size, make)
 
     def evaluate(self, roots: Sequence[Node], values: Shares) -> list[list[str]]:
-        for row, means in means_in_turn(roots):
-            self._means(row, means, values)
+        for row, need, means in means_in_turn(roots):
+            self._means(row, need, means, values)
         return self._evaluate(roots, values)
 
     def _evaluate(self, roots: Sequence[Node], values: Shares) -> list[list[str]]:
@@ -237,7 +238,7 @@ class TeamFunction(ThreadFunction):
             ]
         return sums[0]
 
-    def _means(self, row: Node, means: list[Node], values: Shares) -> None:
+    def _means(self, row: Node, need: Node | None, means: list[Node], values: Shares) -> None:
         """One loop over a minibatch or all rows. Several rows in a turn hide each other's waits."""
         terms, count = [mean.args[0] for mean in means], row.args[0].size if row.args else row.data
         self._evaluate([node for node in before_loop(terms, ROW) if node.op != Op.NUMBER], values)
@@ -251,17 +252,18 @@ class TeamFunction(ThreadFunction):
             return [self._combine(operator.add, *pair) for pair in zip(totals, found, strict=True)]
 
         sums = [self.constant(-0.0)] * sum(share(term.size, self.lanes) for term in terms)
-        if looped:
-            if row.args:
-                self._published(row.args[0], values)
-            carried = [[total] for total in sums]
-            with self.loop(0, looped, at_once, carried) as first:
-                totals = sums = [running[1] for running in carried]
-                for i in range(at_once):
-                    totals = added(totals, self.count("add", first, i))
-                for running, total in zip(carried, totals, strict=True):
-                    running.append(total)
-        for i in range(looped, count):
-            sums = added(sums, i)
+        if row.args and (looped or need):
+            self._published(row.args[0], values)
+        with self.seldom(self.any(self._evaluate([need], values)[0][0]), sums) if need else nullcontext():
+            if looped:
+                carried = [[total] for total in sums]
+                with self.loop(0, looped, at_once, carried) as first:
+                    sums[:] = totals = [running[1] for running in carried]
+                    for i in range(at_once):
+                        totals = added(totals, self.count("add", first, i))
+                    for running, total in zip(carried, totals, strict=True):
+                        running.append(total)
+            for i in range(looped, count):
+                sums[:] = added(sums, i)
         scaled = (self._combine(operator.mul, total, self.constant(1 / count)) for total in sums)
         values |= {mean: list(itertools.islice(scaled, share(mean.size, self.lanes))) for mean in means}

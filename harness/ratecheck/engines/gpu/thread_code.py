@@ -87,6 +87,10 @@ class ThreadFunction(llvm.LlvmFunction):
         self.declarations.add(f"declare void @llvm.nvvm.{name}({''.join(given[:1])})")
         self.lines.append(f"call void @llvm.nvvm.{name}({' '.join(given)})")
 
+    def any(self, condition: str) -> str:
+        """Whether it holds in some thread of the warp."""
+        return self.call("nvvm.vote.any.sync", "i1", [("i32", "-1"), ("i1", condition)])
+
     def swapped(self, value: str, bit: int) -> str:
         """The value of the thread whose number differs from this one's in this bit."""
         halves, whole = self.let(f"bitcast double {value} to <2 x i32>"), "poison"
@@ -98,11 +102,14 @@ class ThreadFunction(llvm.LlvmFunction):
             whole = self.let(f"insertelement <2 x i32> {whole}, i32 {other}, i32 {i}")
         return self.let(f"bitcast <2 x i32> {whole} to double")
 
-    def random_block(self, source: str, path: str, block: str, seed: str) -> Sequence[str]:
+    def random_block(self, stream: philox.Stream, path: str, block: str, seed: str) -> Sequence[str]:
         """The numbers of one block. All three are 64-bit integers."""
         high_block, high_seed = (self.let(f"lshr i64 {value}, 32") for value in (block, seed))
         words = [self.cast(value, "i64", "word") for value in (path, block, high_block, seed, high_seed)]
-        return self.compute(philox.block(source, native=True), dict(zip(philox.INPUTS, words, strict=True)))
+        return self.compute(
+            philox.block(stream.source, stream.number, native=True),
+            dict(zip(philox.INPUTS, words, strict=True)),
+        )
 
 
 def kernel_head(name: str, pointers: str, integers: str) -> str:

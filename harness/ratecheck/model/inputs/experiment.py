@@ -6,7 +6,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ SYNONYMS = {
     **dict.fromkeys(("objective", "function", "f"), "loss"),
     **dict.fromkeys(("batch", "batch_size", "sigma"), "noise"),
     **dict.fromkeys(("target", "label"), "target_column"),
+    **dict.fromkeys(("regulariser", "regularization", "penalty", "prox"), "regularizer"),
+    **dict.fromkeys(("operator", "vector_field", "F"), "field"),
     **dict.fromkeys(("dim", "d"), "dimension"),
 }
 
@@ -47,9 +49,12 @@ class Experiment:
     """
 
     loss: Any = None
+    field: Any = None
+    regularizer: str | None = None
     dimension: int | str | None = None
     start: Any = None
     minimizer: Any = None
+    solution: Any = None
     noise: str | float | None = None
     method: str | None = None
     step: str | float | Callable[..., float] | None = None
@@ -63,11 +68,11 @@ class Experiment:
     features: Any = None
     header: bool | None = None
     decimal: str | None = None
-    let: Mapping[str, Any] = field(default_factory=dict)
-    vary: Mapping[str, Any] = field(default_factory=dict)
-    initial: Mapping[str, Any] = field(default_factory=dict)
+    let: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    vary: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    initial: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     rule: Rule | Mapping[str, Any] | None = None
-    versus: Mapping[str, Any] = field(default_factory=dict)
+    versus: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for key in ("let", "vary", "initial", "versus"):
@@ -78,7 +83,7 @@ class Experiment:
         return cls().updated(keys)
 
     def updated(self, keys: Mapping[str, Any]) -> "Experiment":
-        """With these keys over its own. Tables of names merge, and a method replaces a rule."""
+        """With these keys over its own. Tables merge; a method replaces a rule, and a field a loss."""
         names = {item.name.rstrip("_"): item.name for item in fields(self)}
         for key, value in keys.items():
             if key not in names:
@@ -89,6 +94,8 @@ class Experiment:
         changes = {names[key]: value for key, value in keys.items()}
         if "method" in keys or "rule" in keys:
             changes = {"method": None, "rule": None, "initial": {}, **changes}
+        if "loss" in keys or "field" in keys:
+            changes = {"loss": None, "field": None, **changes}
         let, vary = (table_of(key, keys.get(key, {})) for key in ("let", "vary"))
         changes["let"] = {name: v for name, v in self.let.items() if name not in vary} | dict(let)
         changes["vary"] = {name: v for name, v in self.vary.items() if name not in let} | dict(vary)

@@ -10,18 +10,26 @@ import numpy as np
 
 from ratecheck.errors import InputError, unknown
 from ratecheck.expr import formula, graph
+from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.formula import reading
 from ratecheck.expr.graph import Node
 from ratecheck.expr.ops import Array
 from ratecheck.expr.spelling import names_in
 from ratecheck.model.inputs.experiment import Experiment, mentions, numbers, table_of
+from ratecheck.model.method.draws import IN_START, Dealer, any_draws
 from ratecheck.model.method.rules import Rule
 
 MAX_DIMENSION = {False: 100_000, True: 10_000_000}  # by whether the loss is a Python function
 METRICS = ("grad_sq", "grad_norm", "gap", "dist_sq", "loss")
 RESERVED = {"x", "n", "T", "g", "step", "grad", "pi", "index", "project", *METRICS}
 RESERVED |= {"sampled_loss", "g_sq", "g_sq_sum"}
+POINTS = ("start", "minimizer", "solution")
 ROW_NAMES = re.compile(r"a\d*|b")  # a data row's features and target
+
+
+def missing(key: str, experiment: Experiment) -> str:
+    where = "above the first table" if key in experiment.versus else "as a key"
+    return f"'{key}' is missing: give it {where} or as --{key}"
 
 
 def _is_number(value: Any) -> bool:
@@ -95,10 +103,13 @@ def _uses_names(value: Any, let: Mapping[str, Any]) -> bool:
 
 def read_dimension(experiment: Experiment, let: formula.Scope, data: Array | None) -> int:
     """As stated; else what the loss's coordinates, the points, the data or the loss's vectors have."""
-    text = experiment.loss if isinstance(experiment.loss, str) else ""
-    with reading("loss", text):
+    key, text = "loss", experiment.loss if isinstance(experiment.loss, str) else ""
+    if experiment.field is not None:
+        with reading(key := "field", experiment.field):
+            text = " + ".join(parts := field_texts(experiment.field))
+    with reading(key, text):
         named = coordinates_named(text)
-    points = {"start": _start(experiment), "minimizer": experiment.minimizer}
+    points = {key: getattr(experiment, key) for key in POINTS} | {"start": _start(experiment)}
     given = [numbers(key, value) for key, value in points.items() if not isinstance(value, str | None)]
     if experiment.dimension is not None:
         dimension = read_number("dimension", experiment.dimension, let)
@@ -110,9 +121,12 @@ def read_dimension(experiment: Experiment, let: formula.Scope, data: Array | Non
         lengths = [len(point) for point in given if point.ndim] + (
             [] if data is None else [data.shape[1] - 1]
         )
+        lengths += [len(parts)] if key == "field" and len(parts) > 1 else []
         used = (value for name, value in experiment.let.items() if mentions(text, name))
         lengths += [np.shape(value)[-1] for value in used if not isinstance(value, str) and np.ndim(value)]
-        dimension = max(named, lengths[0] if lengths and (mentions(text, "x") or not named) else 1)
+        dimension = max(
+            named, lengths[0] if lengths and (mentions(text, "x") or not named or key == "field") else 1
+        )
     if dimension > (most := MAX_DIMENSION[callable(experiment.loss)]):
         raise InputError(f"the dimension may be {most:,} at most")
     return int(dimension)
@@ -122,18 +136,36 @@ def _start(experiment: Experiment) -> Any:
     return getattr(experiment.loss, "start", None) if experiment.start is None else experiment.start
 
 
-def read_points(experiment: Experiment, let: formula.Scope, dimension: int) -> tuple[Array, Array | None]:
-    """The start and the stated minimiser. A single number stands for all coordinates."""
-    points = {}
-    for key, value in (("start", _start(experiment)), ("minimizer", experiment.minimizer)):
-        if isinstance(value, str):
-            with reading(key, value):
-                value = formula.fixed(formula.read(value, let))
-        if value is not None:
-            if (point := numbers(key, value)).ndim and len(point) != dimension:
-                raise InputError(f"{key} has {len(point)} coordinates, and the loss has {dimension}")
-            points[key] = np.broadcast_to(point, dimension).copy()
-    return points.get("start", np.ones(dimension)), points.get("minimizer")
+def field_texts(field: Any) -> list[str]:
+    parts = list(field) if isinstance(field, list | tuple) else [field]
+    if not parts:
+        raise InputError("this needs a formula for each coordinate")
+    return list(map(text_of, parts))
+
+
+def read_point(key: str, value: Any, let: formula.Scope, dimension: int) -> Array | None:
+    """A single number stands for all coordinates."""
+    if isinstance(value, str):
+        with reading(key, value):
+            value = formula.fixed(formula.read(value, let))
+    if value is None:
+        return None
+    if (point := numbers(key, value)).ndim and len(point) != dimension:
+        raise InputError(f"{key} has {len(point)} coordinates, and x has {dimension}")
+    return np.broadcast_to(point, dimension).copy()
+
+
+def read_start(experiment: Experiment, let: formula.Scope, dimension: int) -> tuple[Array, Node | None]:
+    """The start. If it is drawn, a typical one and its formula."""
+    value, drawn = _start(experiment), None
+    if isinstance(value, str):
+        with reading("start", value):
+            node = formula.read(value, let, Dealer(IN_START).functions)
+        value = evaluate([node], any_draws([node], 1, np.random.default_rng(0)))[0][0]
+        value = value[0] if node.size == 1 else value
+        drawn = graph.spread(node, max(node.size, dimension)) if node.varies else None
+    point = read_point("start", value, let, dimension)
+    return np.ones(dimension) if point is None else point, drawn
 
 
 def read_rule(rule: Any) -> Rule:

@@ -1,6 +1,9 @@
 """The noise laws, each a formula over the raw random numbers that the engines supply."""
 
+import ast
+import dataclasses
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +14,8 @@ from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.graph import PATH, N, Node, apply
 from ratecheck.expr.ops import Op
 from ratecheck.expr.sequences import sequence_of
-from ratecheck.model.method import reshuffle
+from ratecheck.expr.spelling import split_outside
+from ratecheck.model.method.draws import Dealer, noise_draws
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,10 @@ LAWS = {
         "where(n*log(n + 1)*chance >= 1, 1, 0)",
     ),
 }
+ORDERS = ("minibatch", "reshuffle", "shuffle_once", "cyclic")  # in which data rows are taken
 SIGNATURES: dict[str, dict[str, str | None]] = {
     "none": {},
-    "minibatch": {"size": "1"},
-    "reshuffle": {"size": "1"},
+    **{name: {"size": "1"} for name in ORDERS},
     **{name: law.parameters for name, law in LAWS.items()},
 }
 MAX_BATCH = 4096
@@ -72,19 +76,23 @@ MAX_BATCH = 4096
 
 @dataclass(frozen=True)
 class Noise:
-    """The noise of one experiment. It is added to the gradient, or it picks `batch` data rows."""
+    """The noise of one experiment. It picks `batch` data rows, or is added to the gradient, or both."""
 
-    source: str | None = None
-    count: int = 0  # raw numbers for each step
     batch: int = 0
-    reshuffled: bool = False  # the rows come in epochs without replacement
+    order: str | None = None  # of the rows
     added: Node = graph.ZERO
+    raw: tuple[Node, ...] = ()  # the random numbers that it is made of
     variance: Node = graph.ZERO  # of each coordinate of `added`; negative where it is infinite
     largest: Node = graph.ZERO  # the size of the largest of n values of `added`
     parameters: dict[str, Node] = field(default_factory=dict)
     growth: float = 0  # the largest of n draws is about n to this power
     unbounded: bool = False
     tail: float | None = None  # moments of this order or more are infinite
+
+    @property
+    def in_epochs(self) -> bool:
+        """Whether the rows come without replacement."""
+        return self.order not in (None, "minibatch")
 
     @property
     def heavy(self) -> bool:
@@ -97,24 +105,41 @@ class Noise:
         return not (self.growth or any(value.varies for value in self.parameters.values()))
 
 
-def draws(count: int) -> Node:
-    return graph.leaf(Op.DRAWS, 0, count)
+def rows_drawn(raw: Node, rows: int) -> Node:
+    """With replacement."""
+    return apply(Op.FLOOR, abs(raw) * graph.param("rows", rows))
 
 
-def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
+def read_noise(text: str, scope: formula.Scope, dimension: int, dealer: Dealer) -> Noise:
     if re.fullmatch(r"\s*(\d+\.?|\.\d)\d*([eE][-+]?\d+)?\s*", text):
         if float(text):
             raise InputError(f"a number alone names no law; write one such as gaussian({text.strip()})")
         return Noise()
-    name, given = formula.call(text, SIGNATURES, "noise law")
+    terms = [formula.call(term, SIGNATURES, "noise law") for term in split_outside(text, "+")]
+    (name, given), *added = sorted(terms, key=lambda term: term[0] not in ORDERS)
+    if added and (len(added) > 1 or name not in ORDERS or added[0][0] in ORDERS):
+        raise InputError("a sum is of rows and one law, such as minibatch(8) + gaussian(0.1)")
+    if name not in ORDERS:
+        return _law(name, given, scope, dimension, noise_draws)
+    size = formula.build(given["size"], scope)
+    if size.size > 1 or (count := formula.fixed(size)) % 1 or not 1 <= count <= MAX_BATCH:
+        raise InputError(f"the size of a minibatch is a whole number from 1 to {MAX_BATCH}")
+    law = (
+        _law(*added[0], scope, dimension, lambda source, size, _: dealer.deal(source, size))
+        if added
+        else Noise()
+    )
+    return dataclasses.replace(law, batch=int(count), order=name)
+
+
+def _law(
+    name: str,
+    given: Mapping[str, ast.expr],
+    scope: formula.Scope,
+    dimension: int,
+    draws: Callable[[str, int, int], Node],
+) -> Noise:
     values = {key: formula.build(tree, scope) for key, tree in given.items()}
-    if name in ("minibatch", "reshuffle"):
-        size = formula.fixed(values["size"])
-        if values["size"].size > 1 or size % 1 or not 1 <= size <= MAX_BATCH:
-            raise InputError(f"the size of a minibatch is a whole number from 1 to {MAX_BATCH}")
-        if name == "reshuffle":
-            return Noise("coarse", reshuffle.WORDS, int(size), reshuffled=True)
-        return Noise("fine", int(size), int(size))
     if name == "none":
         return Noise()
     law = LAWS[name]
@@ -127,12 +152,11 @@ def read_noise(text: str, scope: formula.Scope, dimension: int) -> Noise:
         return Noise()
     values = {key: graph.as_argument(key, value) for key, value in values.items()}
     scale = values[scale_name]
-    raw = {word: graph.leaf(Op.DRAWS, i * dimension, dimension) for i, word in enumerate("uw")}
+    raw = {word: draws(law.source, dimension, i * dimension) for i, word in enumerate("uw"[: law.words])}
     names = {**values, **raw, "n": N}
     largest = formula.read(law.largest, names)
     return Noise(
-        law.source,
-        law.words * dimension,
+        raw=tuple(raw.values()),
         added=scale * formula.read(law.draw, names),
         variance=calculus.squared(scale) * formula.read(law.variance, names),
         largest=abs(scale) * largest,

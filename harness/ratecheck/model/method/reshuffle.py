@@ -13,7 +13,7 @@ from ratecheck.expr.graph import N, Node, apply, param, where
 from ratecheck.expr.ops import Op
 
 WORDS, BITS = 3, 26  # of a key; a product of two such numbers is exact
-KEY = "the epoch's key"
+KEY, NEXT = "the epoch's key", "the next row"
 
 
 def _fraction(value: Node) -> Node:
@@ -25,18 +25,34 @@ def _wrapped(value: Node, rows: Node) -> Node:
     return where(value < 0, value + rows, value)
 
 
-def reshuffled(rows: int, size: int) -> tuple[Node, Node]:
-    """The rows of step n, and the key after it. An epoch's last batch is filled up from the next epoch."""
+def cyclic(rows: int, size: int) -> tuple[Node, Node]:
+    """The rows of a step, in the order written, and the first one of the step after it."""
+    count, first = param("rows", rows), graph.var(NEXT)
+    return _wrapped((first - count) + param("places", np.arange(size)), count), _wrapped(
+        first - count + size, count
+    )
+
+
+def key_from(raw: Node) -> Node:
+    return apply(Op.FLOOR, abs(raw) * 2.0**BITS) * 2.0**-BITS
+
+
+def reshuffled(rows: int, size: int, drawn: Node) -> tuple[Node, Node]:
+    """The rows of step n, and the key after it. A new epoch takes the key that is drawn.
+
+    An epoch's last batch is filled up from the next epoch.
+    """
     count, places = param("rows", rows), param("places", np.arange(size))
     taken = (N - 1) * size
     first = taken - count * apply(Op.FLOOR, taken / count)
     position = _wrapped((first - count) + places, count)
-    drawn = apply(Op.FLOOR, abs(graph.leaf(Op.DRAWS, 0, WORDS)) * 2.0**BITS) * 2.0**-BITS
     begun = position <= places if rows % size else first <= 0
     new, old = ([graph.index(words, i) for i in range(WORDS)] for words in (drawn, graph.var(KEY, WORDS)))
 
     def keyed(word: int, part: Callable[[Node], Node]) -> Node:
         """A part of a round. Where a batch can span two epochs, it is worked out once for each key."""
+        if new == old:
+            return part(old[word])
         if begun.size > 2:
             return where(begun, part(new[word]), part(old[word]))
         return part(where(begun, new[word], old[word]))

@@ -9,15 +9,15 @@ from ratecheck.errors import InputError
 from ratecheck.expr import formula, graph
 from ratecheck.expr.graph import Node
 from ratecheck.expr.spelling import names_in
-from ratecheck.model.method.ranges import DECAY, NOT_NEGATIVE, SHARE, SWITCH, Allowed
+from ratecheck.model.method.ranges import DECAY, NOT_NEGATIVE, POSITIVE, SHARE, SWITCH, Allowed
 
 
 @dataclass(frozen=True)
 class Rule:
     """Assignments, made in order at each step. `g` is the sampled gradient at `query`.
 
-    State starts at 0, or at its formula in `state`. A rule that never calls `project` has x projected
-    after each step.
+    State starts at 0, or at its formula in `state`. A rule that never calls `prox` has it applied to x after
+    each step, unless it calls `project` and there is no regulariser.
     """
 
     update: Sequence[str]
@@ -34,10 +34,17 @@ class Rule:
                 raise InputError(f'"{line}" is not an assignment such as "x = x - step*g"')
         return [(m[1], f"{m[1]} {m[2]} ({m[3]})" if m[2] else m[3]) for m in found if m]
 
+    def calls(self, function: str) -> bool:
+        return any(re.search(rf"\b{function}\s*\(", line) for line in self.update)
+
     def step(
-        self, state: Mapping[str, Node], scope: formula.Scope, project: Callable[[Node], Node]
+        self,
+        state: Mapping[str, Node],
+        scope: formula.Scope,
+        functions: Mapping[str, formula.Function],
+        last: Callable[[Node], Node],
     ) -> dict[str, Node]:
-        """The state after one step."""
+        """The state after one step, with `last` applied to x."""
         names = {**scope, **state}
         assigned = dict(state)
         assignments = self.assignments()
@@ -49,9 +56,8 @@ class Rule:
             if name in scope:
                 raise InputError(f"a rule cannot assign to '{name}'; choose another name")
             with formula.reading(f"the update of {name}", text.strip()):
-                names[name] = assigned[name] = formula.read(text, names, {"project": project})
-        if not any(re.search(r"\bproject\b", line) for line in self.update):
-            assigned["x"] = project(graph.spread(assigned["x"], max(assigned["x"].size, state["x"].size)))
+                names[name] = assigned[name] = formula.read(text, names, functions)
+        assigned["x"] = last(graph.spread(assigned["x"], max(assigned["x"].size, state["x"].size)))
         return {name: assigned[name] for name in state}
 
 
@@ -67,6 +73,7 @@ _TORCH = {
     **{"beta1": DECAY, "beta2": DECAY, "alpha": SHARE, "dampening": SHARE},
     **{"nesterov": SWITCH, "centered": SWITCH},
 }
+_UNIT = "where(norm(g) > 0, 1/norm(g), 0)*g"
 _HEAVY_BALL = ["v = alpha*v + step*g", "x = x - v"]
 _AVERAGED = Rule(["v = beta*v + (1 - beta)*g", "x = x - step*v"], {"v": "0"}, "x", {"beta": None}, "beta")
 
@@ -77,13 +84,13 @@ RULES = {
     "shb": _AVERAGED,
     "sgd_m": _AVERAGED,
     "sgd_h": Rule(
-        ["y = project(x - step*g + beta*(x - before))", "before = x", "x = y"],
+        ["y = prox(x - step*g + beta*(x - before))", "before = x", "x = y"],
         {"before": "x"},
         parameters={"beta": None},
         momentum="beta",
     ),
     "iterate_averaging": Rule(
-        ["z = project(z - step*g)", "x = (1 - c)*x + c*z"], {"z": "x"}, parameters={"c": None}
+        ["z = prox(z - step*g)", "x = (1 - c)*x + c*z"], {"z": "x"}, parameters={"c": None}
     ),
     "ftrl_sgdm": Rule(
         [
@@ -154,6 +161,33 @@ RULES = {
         parameters={**_ADAM_PARAMETERS, "weight_decay": "0.01"},
         momentum="beta1",
         ranges=_TORCH,
+    ),
+    "sign_sgd": Rule(["x = x - step*sign(g)"]),
+    "normalized_sgd": Rule([f"x = x - step*{_UNIT}"]),
+    "clipped_sgd": Rule(
+        ["x = x - step*(c/max(norm(g), c))*g"], parameters={"c": None}, ranges={"c": POSITIVE}
+    ),
+    "extragradient": Rule(["y = prox(x - step*g)", "x = prox(x - step*fresh_g(y))"]),
+    "sam": Rule(
+        [f"x = x - step*g_at(x + rho*{_UNIT})"], parameters={"rho": None}, ranges={"rho": NOT_NEGATIVE}
+    ),
+    "storm": Rule(
+        ["d = g + where(n > 1, 1 - a, 0)*(d - g_at(before))", "before = x", "x = x - step*d"],
+        {"d": "0", "before": "x"},
+        parameters={"a": None},
+        ranges={"a": SHARE},
+    ),
+    "lsvrg": Rule(
+        [
+            "d = g - g_at(w) + full",
+            "renew = coin(p)",
+            "full = where(renew > 0, grad_at(x), full)",
+            "w = where(renew > 0, x, w)",
+            "x = x - step*d",
+        ],
+        {"w": "x", "full": "grad_at(x)"},
+        parameters={"p": None},
+        ranges={"p": SHARE},
     ),
 }
 

@@ -25,6 +25,8 @@ def regular_minimum(loss: Loss, near: Array) -> Minimum | None:
     if len(near) > MOST_DIMENSIONS or loss.opaque:
         return None
     with np.errstate(all="ignore"):
+        if not loss.has_values:
+            return _regular_root(loss, near)
         point = newton(loss, near)
         if point is None:
             return None
@@ -43,11 +45,27 @@ def regular_minimum(loss: Loss, near: Array) -> Minimum | None:
     return Minimum(point, _hessian(loss, point, 1e-6), float(values[~flat][0]), int(flat.sum()))
 
 
-def _hessian(loss: Loss, point: Array, spacing: float) -> Array:
+def _regular_root(field: Loss, near: Array) -> Minimum | None:
+    """Of a field, whose Jacobian then stands for the Hessian."""
+    from scipy.optimize import root
+
+    point = root(lambda x: field.gradients(x)[0], near, jac=lambda x: _jacobian(field, x, 1e-6), tol=1e-15).x
+    fine, coarse = (_jacobian(field, point, spacing) for spacing in (1e-6, 1e-5))
+    if not (np.isfinite(fine).all() and np.isfinite(coarse).all()):
+        return None
+    sizes = np.linalg.svd(fine, compute_uv=False)
+    is_root = abs(field.gradients(point)).max() <= 1e-13 * sizes[0] * (1 + abs(point).max())
+    regular = sizes[-1] > 1e-8 * sizes[0] and np.allclose(fine, coarse, rtol=0, atol=1e-2 * sizes[-1])
+    return Minimum(point, fine, float(sizes[-1]), 0) if is_root and regular else None
+
+
+def _jacobian(loss: Loss, point: Array, spacing: float) -> Array:
     offsets = spacing * np.diag(1 + abs(point))
-    matrix = (loss.gradients(point + offsets) - loss.gradients(point - offsets)) / (
-        2 * offsets.diagonal()[:, None]
-    )
+    return (loss.gradients(point + offsets) - loss.gradients(point - offsets)).T / (2 * offsets.diagonal())
+
+
+def _hessian(loss: Loss, point: Array, spacing: float) -> Array:
+    matrix = _jacobian(loss, point, spacing)
     return (matrix + matrix.T) / 2
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ratecheck.errors import InputError
 from ratecheck.expr import calculus, graph
+from ratecheck.expr.evaluate import evaluate
 from ratecheck.expr.ops import Array
 from ratecheck.model.problem.domain import Domain
 from ratecheck.model.problem.local_minimum import newton, regular_minimum
@@ -23,16 +24,17 @@ def around(center: Array, radii: Array, count: int) -> Array:
 
 
 def hessian(loss: Loss) -> Array | None:
-    """The Hessian, where the loss is a quadratic."""
+    """The Hessian, where the loss is a quadratic; or the transposed Jacobian of an affine field."""
     if calculus.degree(loss.gradient(loss.x), [loss.x]) > 1:
         return None
     basis = HUGE * np.eye(loss.x.size)
     return (loss.gradients(basis) - loss.gradients(-basis)) / (2 * HUGE)
 
 
-def refuse_lower(loss: Loss, minimizer: Array, points: Array) -> None:
+def refuse_lower(loss: Loss, domain: Domain, minimizer: Array, points: Array) -> None:
     """Refuse the minimiser if one of the points has a lower loss, beyond rounding."""
-    least, values = loss.values(minimizer)[0], loss.values(points)
+    total = loss.value(loss.x) + domain.penalty(loss.x)
+    (least,), values = (evaluate([total], {loss.x: at})[0][:, 0] for at in (minimizer, points))
     lower = np.flatnonzero(np.isfinite(values) & (values < least - 1e-11 * (1 + abs(least))))
     if len(lower):
         best = lower[np.argmin(values[lower])]
@@ -53,7 +55,11 @@ def verify(loss: Loss, domain: Domain, minimizer: Array) -> None:
     radii = 10.0 ** np.arange(-7, 2.1, 0.5)
     downhill = minimizer - radii[:, None] * np.nan_to_num(loss.gradients(minimizer))
     probes = np.concatenate([around(minimizer, radii, 8).reshape(-1, len(minimizer)), downhill])
-    refuse_lower(loss, minimizer, domain.nearest(probes))
+    if domain.penalizes:
+        step = graph.var("the step")
+        shrunk = evaluate([domain.prox(loss.x, step)], {loss.x: downhill, step: radii})[0]
+        probes = np.concatenate([probes, shrunk])
+    refuse_lower(loss, domain, minimizer, domain.nearest(probes))
 
 
 def solve(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None:
@@ -74,6 +80,16 @@ def solve(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None
             return point, bool(curvatures[0] > flat)
     ways = (_of_convex, _at_lower_bound) if loss.rows else (_at_lower_bound, _of_convex)
     return next(filter(None, (way(loss, domain, start) for way in (_of_separable_quadratic, *ways))), None)
+
+
+def solve_field(field: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None:
+    """The one root of an affine field."""
+    matrix = hessian(field) if field.x.size <= MOST_DENSE and not domain.penalizes else None
+    if matrix is None or np.linalg.cond(matrix) > 1e12:
+        return None
+    for _ in range(3):
+        start = start - np.linalg.solve(matrix.T, field.gradients(start)[0])
+    return (start, True) if domain.holds(start) else None
 
 
 def _of_separable_quadratic(loss: Loss, domain: Domain, start: Array) -> tuple[Array, bool] | None:

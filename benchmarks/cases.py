@@ -12,18 +12,31 @@ import numpy as np
 random = np.random.default_rng(0)
 
 
+@dataclass(frozen=True)
+class Scheme:
+    """A method that takes several gradients in a step, or draws for itself."""
+
+    keys: dict[str, Any]
+    draws: int  # in a step: normals under Gaussian noise, and otherwise uniform on (-1, 1)
+    step: Callable[..., Any]  # from (library, arrays, x, m, v, step, drawn) to the next x, m and v
+    first: Callable[..., Any]  # from (arrays, x) to the first m and v
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     name: str
     d: int
     loss: str
-    gradient: Callable[
-        ..., Any
-    ]  # of (library, x, arrays), and over data of the rows' features and targets too
+    gradient: Any  # of (library, x, arrays), and over data of the rows' features and targets too
     noise: str = "gaussian(1)"
     method: str = "msgd(0.9)"
     domain: str | None = None
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    scheme: "Scheme | None" = None
+
+    @property
+    def draws(self) -> int:
+        return self.scheme.draws if self.scheme else self.batch or self.d
 
     @property
     def batch(self) -> int:
@@ -32,7 +45,7 @@ class Case:
     @property
     def metric(self) -> str:
         """Over data the full gradient would take most of the time, so the metric is the squared norm of x."""
-        return "norm(x)^2" if self.batch else "grad_sq"
+        return "norm(x)^2" if self.batch or self.scheme else "grad_sq"
 
     def keys(self) -> dict[str, Any]:
         let = {name: array for name, array in self.arrays.items() if name != "data"}
@@ -43,7 +56,8 @@ class Case:
             "domain": self.domain,
             "let": let,
         }
-        return {**keys, "start": [0.1] * self.d, "step": "0.02/sqrt(n)", "data": self.arrays.get("data")}
+        keys |= {"start": [0.1] * self.d, "step": "0.02/sqrt(n)", "data": self.arrays.get("data")}
+        return keys | (self.scheme.keys if self.scheme else {})
 
 
 def quadratic(d: int, name: str = "quadratic", **keys: Any) -> Case:
@@ -82,10 +96,39 @@ def softmax(xp: Any, x: Any, arrays: Any) -> Any:
     return weights / weights.sum(0) + x
 
 
+def full_gradient(xp: Any, arrays: Any, x: Any) -> Any:
+    a, b = arrays["columns"][:-1], arrays["columns"][-1][:, None]
+    return a @ (-b / (1 + xp.exp(b * (a.T @ x)))) / len(b) + 0.1 * x
+
+
+def svrg(xp: Any, arrays: Any, x: Any, w: Any, full: Any, step: Any, drawn: Any) -> Any:
+    picked = arrays["columns"][:, xp.asarray(abs(drawn[:1]) * 255.9999, dtype=xp.int32)]
+    g, old = (logistic(xp, point, arrays, picked[:-1], picked[-1]) for point in (x, w))
+    renew = abs(drawn[1]) < 1 / 256
+    return (
+        x - step * (g - old + full),
+        xp.where(renew, x, w),
+        xp.where(renew, full_gradient(xp, arrays, x), full),
+    )
+
+
+def extragradient(xp: Any, arrays: Any, x: Any, m: Any, v: Any, step: Any, drawn: Any) -> Any:
+    def game(point: Any) -> Any:
+        return xp.stack([xp.tanh(point[0]) + point[1], point[1] / 2 - point[0]])
+
+    return x - step * (game(x - step * (game(x) + drawn[:2])) + drawn[2:]), m, v
+
+
+def temporal_difference(xp: Any, arrays: Any, x: Any, s: Any, v: Any, step: Any, drawn: Any) -> Any:
+    then = xp.where(abs(drawn) < 0.1, 1 - s, s)
+    return x + step * (1 + s) * ((1 - s) + 0.5 * (1 + then) * x - (1 + s) * x), then, v
+
+
 def rows(d: int) -> dict[str, np.ndarray]:
     return {"data": np.column_stack([random.normal(size=(256, d)), random.choice([-1.0, 1.0], 256)])}
 
 
+LOGISTIC = "log(1 + exp(-b*dot(a, x))) + 0.05*norm(x)^2"
 FLAT = "sum(where(abs(x) <= 1, x^4/4, 3*x^2/2 - 2*abs(x) + 3/4))"
 CASES = [
     *(quadratic(d) for d in (1, 3, 8, 16, 32)),
@@ -142,7 +185,7 @@ CASES = [
     Case(
         "logistic, batch 4",
         8,
-        "log(1 + exp(-b*dot(a, x))) + 0.05*norm(x)^2",
+        LOGISTIC,
         logistic,
         "minibatch(4)",
         arrays=rows(8),
@@ -170,5 +213,44 @@ UNTUNED = [
         "minibatch(16)",
         "sgd",
         arrays=rows(8),
+    ),
+]
+GAME = {"loss": None, "field": ["tanh(x1) + x2", "x2/2 - x1"]}
+CHAIN = {
+    "state": {"s": "0"},
+    "update": [
+        "then = where(coin(0.1) > 0, 1 - s, s)",
+        "x = x + step*(1 + s)*((1 - s) + 0.5*(1 + then)*x - (1 + s)*x)",
+        "s = then",
+    ],
+}
+SCHEMES = [
+    Case(
+        "loopless SVRG",
+        8,
+        LOGISTIC,
+        logistic,
+        "minibatch(1)",
+        "lsvrg(1/256)",
+        arrays=rows(8),
+        scheme=Scheme({}, 2, svrg, lambda arrays, x: (x, full_gradient(np, arrays, x))),
+    ),
+    Case(
+        "extragradient",
+        2,
+        "",
+        None,
+        method="extragradient",
+        scheme=Scheme(GAME, 4, extragradient, lambda _, x: (0.0, 0.0)),
+    ),
+    Case(
+        "TD(0)",
+        1,
+        "",
+        None,
+        "none",
+        scheme=Scheme(
+            {"loss": None, "method": None, "rule": CHAIN}, 1, temporal_difference, lambda _, x: (0 * x, 0.0)
+        ),
     ),
 ]

@@ -28,6 +28,8 @@ def noise(case: Case, xp: Any, normal: Callable[[], Any], uniform: Callable[...,
         return normal()
     if law in ("uniform", "rademacher"):
         return 2 * uniform(32) if law == "uniform" else xp.sign(uniform(32))
+    if case.scheme:
+        return uniform(32)
     u = uniform(64)
     if law == "student_t":
         return xp.sqrt(6 * (xp.exp(-xp.log(abs(u)) / 3) - 1)) * xp.cos(math.pi * uniform(64, 1))
@@ -41,13 +43,15 @@ def advance(
 ) -> tuple[Any, ...]:
     """One step. Over data, what is drawn is row numbers."""
     x, m, v, total = state
+    step = 0.02 / n**0.5
+    if case.scheme:
+        return *case.scheme.step(xp, arrays, x, m, v, step, drawn), total + (x * x).sum(0)
     if case.batch:
         picked = arrays["columns"][:, drawn]
         g, total = case.gradient(xp, x, arrays, picked[:-1], picked[-1]), total + (x * x).sum(0)
     else:
         g = case.gradient(xp, x, arrays)
         g, total = g + drawn, total + (g * g).sum(0)
-    step = 0.02 / n**0.5
     if case.method == "adam":
         m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
         x = x - step / (1 - 0.9**n) * m / (xp.sqrt(v * (1 / (1 - 0.999**n))) + 1e-8)
@@ -76,6 +80,8 @@ def _setup(
         0 * x if case.method == "adam" else unused,
         np.zeros(paths),
     )
+    if case.scheme:
+        state = (x, *map(np.asarray, case.scheme.first(arrays, x)), state[3])
     return {name: convert(array) for name, array in arrays.items()}, tuple(map(convert, state))
 
 
@@ -86,14 +92,16 @@ def _eager(case: Case, paths: int, xp: Any, convert: Any, normal: Any, uniform: 
         state = first
         for n in range(1, count + 1):
             drawn = noise(case, xp, normal, uniform)
-            state = advance(case, xp, arrays, state, n, whole(drawn) if case.batch else drawn)
+            state = advance(
+                case, xp, arrays, state, n, whole(drawn) if case.batch and not case.scheme else drawn
+            )
         return state[3] if xp is np else state[3].cpu().numpy()
 
     return run
 
 
 def numpy_peer(case: Case, paths: int) -> Peer:
-    random, shape = np.random.default_rng(1), (case.batch or case.d, paths)
+    random, shape = np.random.default_rng(1), (case.draws, paths)
     return _eager(
         case,
         paths,
@@ -108,7 +116,7 @@ def numpy_peer(case: Case, paths: int) -> Peer:
 def torch_peer(case: Case, paths: int, device: str) -> Peer:
     import torch
 
-    shape, types = (case.batch or case.d, paths), {32: torch.float32, 64: torch.float64}
+    shape, types = (case.draws, paths), {32: torch.float32, 64: torch.float64}
     return _eager(
         case,
         paths,
@@ -130,7 +138,7 @@ def jax_peers(case: Case, paths: int, device: str) -> list[Peer]:
     length = steps_per_call(paths, device)
 
     def draw(key: Any, *leading: int) -> Any:
-        shape = (*leading, case.batch or case.d, paths)
+        shape = (*leading, case.draws, paths)
         drawn = noise(
             case,
             jnp,
@@ -139,7 +147,7 @@ def jax_peers(case: Case, paths: int, device: str) -> list[Peer]:
                 jax.random.fold_in(key, 1) if i else key, shape, f"float{bits}", -1, 1
             ),
         )
-        return drawn.astype(jnp.int32) if case.batch else drawn
+        return drawn.astype(jnp.int32) if case.batch and not case.scheme else drawn
 
     def steps(bulk: int, unroll: int, key: Any, state: Any, done: Any) -> Any:
         def one(state: Any, n: Any) -> tuple[Any, None]:

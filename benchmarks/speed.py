@@ -1,6 +1,6 @@
 """ratecheck beside JAX, eager torch and NumPy, in millions of path-steps a second.
 
-    python benchmarks/speed.py [--device cuda] [WORD ...]
+    python benchmarks/speed.py [--device cuda] [--jax-only] [WORD ...]
 
 Compiling is not timed. ratecheck's time includes its schedule table and every copy to and from the device.
 All must agree on the mean after the same steps, or the command fails.
@@ -14,16 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import peers
-from cases import CASES, UNTUNED, Case
+from cases import CASES, SCHEMES, UNTUNED, Case
 
 from ratecheck import Experiment
-from ratecheck.engines.choice import simulator
+from ratecheck.engines.choice import cores, simulator
 from ratecheck.engines.lowering import Tally, lower
 from ratecheck.engines.starting import first_job
 from ratecheck.model.build import read_system
 from ratecheck.model.metrics import metric_of
 
-PATHS = (500, 100_000)
+PATHS = {"cpu": (500, 100_000), "cuda": (500, 4096, 100_000)}
 
 
 def ours(keys: dict, metric: str | None, paths: int, engine: str, threads: int | None = None) -> peers.Peer:
@@ -43,8 +43,8 @@ def ours(keys: dict, metric: str | None, paths: int, engine: str, threads: int |
 
 def noise_alone(case: Case) -> dict:
     """A random walk that draws the same random numbers as the case."""
-    law = "spikes(0.5)" if case.batch else case.noise
-    return {"loss": "0", "start": [0] * (case.batch or case.d), "noise": law, "step": 1}
+    law = "spikes(0.5)" if case.batch else "uniform(1)" if case.noise == "none" else case.noise
+    return {"loss": "0", "start": [0] * case.draws, "noise": law, "step": 1}
 
 
 def seconds_for(run: peers.Peer, steps: int) -> float:
@@ -74,16 +74,15 @@ def agree(first: np.ndarray, second: np.ndarray) -> bool:
     return abs(first.mean() - second.mean()) <= 5 * error + 1e-9 * abs(first.mean())
 
 
-def measure(case: Case, paths: int, device: str, variants: list[peers.Peer]) -> dict[str, float]:
+def measure(case: Case, paths: int, device: str, variants: list[peers.Peer], eager: bool) -> dict[str, float]:
     engine, unit = "cpu" if device == "cpu" else "gpu", peers.steps_per_call(paths, device)
-    fastest = variants[np.argmax(race(variants, paths, 0.05, unit))]
-    runs = {
-        "ratecheck": ours(case.keys(), case.metric, paths, engine),
-        "JAX": fastest,
-        "torch engine": ours(case.keys(), case.metric, paths, "torch"),
-        "torch": peers.torch_peer(case, paths, device),
-        **({"NumPy": peers.numpy_peer(case, paths)} if device == "cpu" else {}),
-    }
+    fastest = variants[np.argmax(race(variants, paths, 0.05 if device == "cpu" else 0.02, unit))]
+    runs = {"ratecheck": ours(case.keys(), case.metric, paths, engine), "JAX": fastest}
+    if eager:
+        runs["torch engine"] = ours(case.keys(), case.metric, paths, "torch")
+        runs["torch"] = peers.torch_peer(case, paths, device)
+    if eager and device == "cpu":
+        runs["NumPy"] = peers.numpy_peer(case, paths)
     expected = runs["ratecheck"](unit)
     for name, run in runs.items():
         if not agree(expected, sums := run(unit)):
@@ -98,14 +97,17 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--jax-only", action="store_true", help="leave out torch and NumPy")
     parser.add_argument("words", nargs="*", help="run only the cases whose names have one of these")
     args = parser.parse_args()
     os.environ.update(JAX_PLATFORMS=args.device, XLA_PYTHON_CLIENT_PREALLOCATE="false")
     cases = [
-        case for case in CASES + UNTUNED if not args.words or any(word in case.name for word in args.words)
+        case
+        for case in CASES + UNTUNED + SCHEMES
+        if not args.words or any(word in case.name for word in args.words)
     ]
-    work = [(case, paths, args.device) for case in cases for paths in PATHS]
-    with ThreadPoolExecutor(4) as pool:  # all of JAX's compiling ends before any timing starts
+    work = [(case, paths, args.device) for case in cases for paths in PATHS[args.device]]
+    with ThreadPoolExecutor(max(4, cores())) as pool:  # all of JAX's compiling ends before any timing starts
         variants = list(pool.map(lambda item: peers.jax_peers(*item), work))
     print(
         "| Case | d | Paths | ratecheck | JAX | Ratio | Of the noise limit | torch engine | torch | NumPy |"
@@ -113,17 +115,15 @@ def main() -> None:
     print("| --- |" + " ---: |" * 9)
     ratios: dict[str, list[float]] = {}
     for (case, paths, device), compiled in zip(work, variants, strict=True):
-        rate = measure(case, paths, device, compiled)
-        for name, ratio in (
-            (f"over JAX, {paths:,} paths", rate["ratecheck"] / rate["JAX"]),
-            ("over JAX", rate["ratecheck"] / rate["JAX"]),
-            ("torch engine over torch", rate["torch engine"] / rate["torch"]),
-        ):
-            ratios.setdefault(name, []).append(ratio)
+        rate = measure(case, paths, device, compiled, not args.jax_only)
+        for name in ("over JAX", f"over JAX, {paths:,} paths"):
+            ratios.setdefault(name, []).append(rate["ratecheck"] / rate["JAX"])
+        if not args.jax_only:
+            ratios.setdefault("torch engine over torch", []).append(rate["torch engine"] / rate["torch"])
         shown = {name: f"{value:,.0f}" if value >= 10 else f"{value:.1f}" for name, value in rate.items()}
         cells = [case.name + " *" * (case in UNTUNED), case.d, f"{paths:,}", shown["ratecheck"], shown["JAX"]]
         cells += [f"{rate['ratecheck'] / rate['JAX']:.1f}", f"{rate['ratecheck'] / rate['limit']:.0%}"]
-        cells += [shown["torch engine"], shown["torch"], shown.get("NumPy", "")]
+        cells += [shown.get(name, "") for name in ("torch engine", "torch", "NumPy")]
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
     for name, values in sorted(ratios.items()):
         print(f"{name}: geometric mean {statistics.geometric_mean(values):.2f}, least {min(values):.2f}")

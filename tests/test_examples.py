@@ -1,4 +1,4 @@
-"""Each example is supported, has a twin that is refuted, and agrees with a plain NumPy loop."""
+"""Each example is supported and has a twin that is refuted. Most also agree with a plain NumPy loop."""
 
 import runpy
 from pathlib import Path
@@ -14,17 +14,24 @@ PATHS = 4000
 TWINS = {
     "adagrad-norm": {"claim": "E[mean(grad_sq)] = O(n^-0.7)"},
     "clipping": {"claim": "Q[dist_sq, 0.99] > versus"},
+    "coordinate-descent": {"step": "0.25"},
     "cosine": {"claim": "E[gap] = O(1/T)"},
     "decay-powers-early": {"at": 10**6},
     "decay-powers-late": {"let": {"c": 0.01}},
+    "game": {"method": "sgd"},
+    "lasso": {"step": "0.2/(n + 2)"},
     "linear-decay": {"claim": "E[gap] <= 1/sqrt(T)"},
     "momentum": {"step": "0.1/sqrt(n)"},
     "polyak-step": {"claim": "E[dist_sq] <= 3*0.6^(n - 1)"},
+    "private-sgd": {"data": [[1, 0], [1, 3], [1, 6]]},
     "ramp": {"method": "sgd", "at": 1000},
     "reshuffling": {"claim": "E[gap] > versus"},
     "schedule-free": {"claim": "E[gap] = O(n^-1.1)"},
     "silver-steps": {"at": "k"},
+    "spsa": {"claim": "E[dist_sq] = O(n^-0.85)"},
     "step-decay": {"step": "0.2"},
+    "svrg": {"method": "sgd"},
+    "td-learning": {"step": "0.1/(n + 10)"},
     "warmup-stable-decay": {"claim": "E[gap] = O(T^-0.85)"},
 }
 

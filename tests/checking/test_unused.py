@@ -24,6 +24,9 @@ BASES = {
 # For each key, a value that no base has. `dimension` and `minimizer` state facts, so theirs are false.
 VALUES = {
     "loss": "(x1 - 1)^2",
+    "field": "2*x",
+    "regularizer": "l1(0.1)",
+    "solution": 5,
     "dimension": 0,
     "start": 3,
     "minimizer": 5,

@@ -62,12 +62,8 @@ def _unused_name(name: str, experiment: Experiment) -> str:
 
 
 def _unused_solution(claim: Claim, experiment: Experiment) -> Iterator[tuple[str, str]]:
-    if (
-        experiment.solution is not None
-        and experiment.loss is not None
-        and claim.text
-        and not mentions(claim.text, "dist_sq")
-    ):
+    said = claim.text or getattr(claim, "metric", "") or "dist_sq"
+    if experiment.solution is not None and experiment.loss is not None and not mentions(said, "dist_sq"):
         yield "solution", "'solution' has an effect only on dist_sq; gap refers to minimizer"
 
 

@@ -93,7 +93,7 @@ def _of_offsets(evidence: Evidence, solution: Array, offsets: Array, errors: Arr
         return reading(True, f"{says} in the second half of a run, and nears it")
     if part and lag[i] > most:
         return reading(True, f"{says}, and nears it more slowly than the paths do", parts=(part,))
-    more = More.STEPS if lag[i] > most and sizes[0, i] > MEASURED * errors[0, i] else More.PATHS
+    more = More.STEPS if lag[i] > most and abs(sizes[0, i]) > MEASURED * errors[0, i] else More.PATHS
     return reading(False, f"{says}, and is not seen to near it as fast as the paths do", more=more)
 
 

@@ -18,6 +18,7 @@ from ratecheck.expr.ops import Array, Op
 
 # Standard normals, and numbers that are uniform on (-1, 1) with 32 or with 53 bits.
 SOURCES = ("normal", "coarse", "fine")
+COMMON = 1e-4  # 32 bits give a chance this large to five digits
 IN_STEPS, IN_START, IN_STATE = 1, 4, 7  # the first of each use's streams
 
 
@@ -105,6 +106,8 @@ class Dealer:
         }
 
     def _coin(self, chance: Node) -> Node:
-        if not chance.varies and not all(0 <= p <= 1 for p in evaluate([chance], {})[0][0]):
+        fixed = np.zeros(1) if chance.varies else evaluate([chance], {})[0][0]
+        if not np.all((fixed >= 0) & (fixed <= 1)):
             raise InputError("a coin's chance is from 0 to 1")
-        return graph.where(abs(self.deal("fine", chance.size)) < graph.as_argument("chance", chance), 1, 0)
+        raw = self.deal("coarse" if fixed.min() >= COMMON else "fine", chance.size)
+        return graph.where(abs(raw) < graph.as_argument("chance", chance), 1, 0)

@@ -39,10 +39,12 @@ class Check:
             keys = system.experiment.keys()
             if system.known_minimizer is not None and not (system.horizon and "minimizer" in keys):
                 keys["minimizer"] = system.known_minimizer.tolist()
+            if hasattr(self.claim, "parameter"):  # its first trial has only one of the values
+                keys = {k: v for k, v in keys.items() if k in ("noise", "method")} | self.experiment.keys()
             taken = [_data_taken(trial.system) for trial in self.trials if trial.system.loss.rows]
             details = {
                 "label": result.label or self.trials[0].label,
-                "variable": system.variable,
+                "variable": result.variable if result.variable != "n" else system.variable,
                 "data": taken[:1] if taken[1:] == taken[:1] else taken,
             }
         keys |= {key: tidy(v) for key, v in keys.items() if isinstance(v, str) and key not in NO_FORMULAS}

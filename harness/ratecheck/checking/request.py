@@ -17,6 +17,7 @@ from ratecheck.ensemble.driver import Progress
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.expr.asymptotics import Asymptote
+from ratecheck.instances.classes import members
 from ratecheck.instances.space import Range, Space
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.system import System
@@ -37,7 +38,16 @@ class Request:
             raise InputError('the second argument must be an Experiment(loss="...", step="...")')
         claim = claim if isinstance(claim, AboutRuns | Relation) else parse(claim)
         self.claim = _measuring(claim, size) if size else claim
-        self.settings, self.points, self.space = settings, points, Space(claim.text, experiment)
+        own, self._stated = getattr(claim, "parameter", None), experiment
+        bounded = isinstance(claim, AboutRuns) and claim.kind == "bound"
+        shapes = members(claim.text, experiment, bounded)
+        if shapes and not (self.gives_verdict and points is None):
+            raise InputError(
+                f"the class {experiment.loss} stands for many losses, so it needs a claim to check"
+            )
+        self._shapes = {name: Space(claim.text, one, own) for name, one in shapes.items()}
+        self.space = next(iter(self._shapes.values())) if shapes else Space(claim.text, experiment, own)
+        self.settings, self.points = settings, points
         self._verb = "run" if size else "sweep" if points is not None else "check"
         said = ["--claim", claim.text] if claim.text.startswith("-") else [claim.text] if claim.text else []
         self._words = [*said, *replay.flags(replay.without_defaults(experiment.keys()))]
@@ -49,7 +59,7 @@ class Request:
         }
         self._replay_defaults = Settings()
         self.first = self._an_instance() if self.space else Check(self.claim, experiment, settings)
-        refuse_unused(self.claim, experiment)
+        refuse_unused(self.claim, self.space.experiment if shapes else experiment)
         if self.first.trials:
             refuse_orders_in_parameters(self.claim, self.first.trials[0].system, experiment.vary)
 
@@ -90,6 +100,10 @@ class Request:
             from ratecheck.checking.sweep import sweep
 
             result = sweep(self.claim, self.space, self.points, self.settings, progress)
+        elif self._shapes:
+            from ratecheck.checking.whole_class import search_class
+
+            result = search_class(self.claim, self._stated, self._shapes, self.settings, progress)
         elif self.space:
             from ratecheck.checking.search import Search
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from ratecheck.checking import replay
 from ratecheck.checking.check import Check, run_checks
-from ratecheck.claims.claim import Claim
+from ratecheck.checking.screen import Screen, Unscreenable
+from ratecheck.claims.claim import AboutRuns, Claim
 from ratecheck.ensemble.driver import Progress
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
@@ -19,9 +20,10 @@ from ratecheck.instances import drawing
 from ratecheck.instances.space import Range, Space
 from ratecheck.results.result import Result, Verdict
 
-SPREAD = {True: 8, False: 48}  # points spread evenly over the ranges, by whether there is noise to pay for
+SPREAD = {True: 8, False: 48}  # points spread evenly over the ranges: fewer with noise, or after a screen
 EXAMPLES, MOST_LOOKS = 32, 128  # drawn; and looked at in all, with the shrinking
 EVERY = 64  # a list of up to this many is gone through
+FEW = 6  # instances of one shape of a class, where they cannot be screened
 CONFIRMATIONS = 4
 Values = Mapping[str, Any]
 
@@ -42,7 +44,11 @@ def check_of(claim: Claim, space: Space, values: Values, settings: Settings) -> 
 
 
 class Search:
-    def __init__(self, claim: Claim, space: Space, settings: Settings, progress: Progress) -> None:
+    def __init__(
+        self, claim: Claim, space: Space, settings: Settings, progress: Progress, thorough: bool = True
+    ) -> None:
+        """One that is not `thorough` is one of several, and checks fewer instances one by one."""
+        self._thorough, self._screened = thorough, 0
         self.claim, self.space, self.settings, self.progress = claim, space, settings, progress
         self._ranges = {name: axis for name, axis in space.axes.items() if isinstance(axis, Range)}
         self.seen: dict[str, tuple[Values, Result]] = {}
@@ -72,8 +78,13 @@ class Search:
         """The ends of the ranges come first: a claim most often fails there, and they are round."""
         space = self.space
         with contextlib.suppress(drawing.Found):
+            if not self._thorough:
+                self._visit_few()
+                return
             for values in [] if space.family else space.grid(2)[: EVERY if space.size <= EVERY else 16]:
                 self._visit(values)
+            if space.size > EVERY and (worst := self._screen()):
+                self._visit(worst)
             for spread in self._spread():
                 self._visit(spread)
             if space.size > EVERY:
@@ -81,11 +92,39 @@ class Search:
             if self.simplest is None:
                 self._climb()
 
+    def _visit_few(self) -> None:
+        """The screen's worst, or else some from all over. Ends of ranges are often degenerate, and are left."""
+        if worst := self._screen():
+            self._visit(worst)
+        shares = np.random.default_rng(self.settings.seed).random((1 if worst else FEW, len(self.space.axes)))
+        for row in shares.tolist():
+            axes = zip(self.space.axes.items(), row, strict=True)
+            self._visit(
+                {name: a.at(s, 2) if isinstance(a, Range) else a[int(s * len(a))] for (name, a), s in axes}
+            )
+
+    def _screen(self) -> Values | None:
+        """The worst of many instances, which are run as paths. A shape with few ranges needs fewer."""
+        if (
+            self.space.family
+            or not isinstance(self.claim, AboutRuns)
+            or not self.claim.limited_by
+            or not self.space.axes
+        ):
+            return None
+        try:
+            screen = Screen(self.claim, self.space, self.settings, self.progress)
+        except Unscreenable:
+            return None
+        values, score = screen.worst(1 if self._thorough else min(1, len(self._ranges) / 20))
+        self._screened = screen.tried
+        return screen.shrunk(values, score) if score > 1e-9 else values
+
     def _spread(self) -> list[Values]:
         """A Kronecker sequence, which leaves no wide gap for a failure to hide in."""
         if self.space.family or not self._ranges:
             return []
-        first, count = next(iter(self.seen.values()))[0], SPREAD[self._noisy]
+        first, count = next(iter(self.seen.values()))[0], SPREAD[self._noisy or bool(self._screened)]
         offsets = np.random.default_rng(self.settings.seed).random(len(self._ranges))
         strides = ((1 + 5**0.5) / 2) ** (1 / np.arange(1, len(offsets) + 1))
         shares = (offsets + np.outer(np.arange(count), strides)) % 1
@@ -113,7 +152,7 @@ class Search:
     def _rounder(self, name: str) -> str:
         """The failing instance with each value at its fewest digits that still fail."""
         values = dict(self.seen[name][0])
-        for key, axis in self._ranges.items():
+        for key, axis in self._ranges.items() if self._thorough else ():
             for digits in (1, 2):
                 tried = values | {key: float(f"{values[key]:.{digits}g}")}
                 if axis.low <= tried[key] <= axis.high and self._glance(tried).verdict is Verdict.REFUTED:
@@ -141,7 +180,7 @@ class Search:
         return dataclasses.replace(
             worst,
             seed=self.settings.seed,
-            instances=len(self.seen),
+            instances=len(self.seen) + self._screened,
             undecided=sum(result.verdict is Verdict.INCONCLUSIVE for _, result in self.seen.values()),
             levels={name: result.levels.get("", []) for name, (_, result) in self.seen.items()},
             experiment={**self.space.experiment.keys(), **({} if self.space.family else _defaults(worst))},
@@ -178,7 +217,7 @@ class Search:
         looks_false = any(_looks_false(self.seen[name][1], self.settings.margin) for name in suspects)
         allowed = 0 if math.isfinite(self.space.size) else tried // 2
         verdict = Verdict.INCONCLUSIVE if looks_false or len(suspects) > allowed else Verdict.SUPPORTED
-        reason = f"no counterexample in {tried} instances{self._spanned()}"
+        reason = f"no counterexample in {tried + self._screened:,} instances{self._spanned()}"
         reason += f", of which {len(suspects)} stayed undecided"
         return self._summed_up(worst, verdict=verdict, reason=f"{reason}; with {name}, {worst.reason}")
 

@@ -47,6 +47,10 @@ def by_octave(run: Run, name: str, combine: np.ufunc) -> Array:
 class AlmostSure(AboutRuns):
     kind, pathwise = "almost_sure", True
 
+    @property
+    def limited_by(self) -> tuple[str, int]:
+        return "n^-0.2", 1
+
     def judge(self, trial: Trial) -> Work[Result]:
         result = (yield from self.by_the_mean(trial)) or (yield from self._by_excursions(trial))
         if result.verdict is Verdict.SUPPORTED and has_mean(trial):

@@ -1,4 +1,4 @@
-"""Bounds with their constants: E[m] <= b for every n."""
+"""Bounds with their constants: E[m] <= b, or E[m] >= b, for every n."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from ratecheck.expr.formula import reading
 from ratecheck.expr.ops import Array
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.results.result import Result, Verdict, count
-from ratecheck.stats.limits import first_true, safe_lower_limit, z_for
+from ratecheck.stats.limits import first_true, safe_lower_limit, skewed_lower_limit, z_for
 from ratecheck.stats.quantiles import quantile_limits
 
 ALLOWANCE = 1.05  # sampling can never show that an exact bound holds, only that it is not 5% off
@@ -29,7 +29,12 @@ ALLOWANCE = 1.05  # sampling can never show that an exact bound holds, only that
 @dataclass(frozen=True)
 class Bound(AboutRuns):
     bound: str
+    sign: int = 1  # -1 for a lower bound
     kind = "bound"
+
+    @property
+    def limited_by(self) -> tuple[str, int]:
+        return self.bound, self.sign
 
     def has_range(self, experiment: Experiment) -> bool:
         return True
@@ -41,7 +46,10 @@ class Bound(AboutRuns):
             raise InputError(
                 f"this run can reach n = {count(trial.horizon)}; lower from, to or at, or raise --budget"
             )
-        if last != 1 and (infinite := (yield from infinite_mean(trial, Verdict.REFUTED))):
+        if_infinite = (
+            Verdict.REFUTED if self.sign > 0 else Verdict.SUPPORTED if first > 1 else Verdict.INCONCLUSIVE
+        )
+        if last != 1 and (infinite := (yield from infinite_mean(trial, if_infinite))):
             return infinite
         points = _Pointwise(self, trial, first, last)
         if last:
@@ -52,7 +60,7 @@ class Bound(AboutRuns):
             return early
         reused = trial.linear or trial.system.growing
         long = points.run if reused else trial.run({}, points.run.checkpoints, trial.span, traced=True)
-        claim = Rate(self.metric, "O", self.bound, quantile=self.quantile)
+        claim = Rate(self.metric, "O" if self.sign > 0 else "Omega", self.bound, quantile=self.quantile)
         rate = yield from claim.judge(trial, None if trial.landmarks.restarting else long, 3 / 4)
         if rate.verdict is Verdict.INCONCLUSIVE:  # a far run does not keep constants, so it can only refute
             far = yield from claim.from_far_run(trial, 7 / 8)
@@ -80,7 +88,7 @@ class _Pointwise:
     finding: Finding  # of the last look
 
     def __init__(self, claim: Bound, trial: Trial, first: int, last: int | None) -> None:
-        self.trial, self.first = trial, first
+        self.trial, self.first, self.sign = trial, first, claim.sign
         with reading("bound", claim.bound):
             self.bound = trial.system.sequence(claim.bound)
         stop = last or int(min(trial.horizon, 4 * self.bound.reach if trial.linear else np.inf))
@@ -112,31 +120,38 @@ class _Pointwise:
         judged = self.trial.system.span.includes(run.n)
         if (i := first_true(judged & np.isnan(bound))) is not None:
             raise InputError(f"the bound is undefined at n = {run.n[i]}; say where it starts with 'from'")
-        if np.all(abs(mean) <= floor) and np.all(bound[judged] >= 0):
+        sign = self.sign  # with it, a lower bound is an upper one on the negative
+        if np.all(abs(mean) <= floor) and np.all(sign * bound[judged] >= 0):
             return VACUOUS
-        ratio = np.where(judged & (mean > floor) & (bound > 0) & np.isfinite(mean), mean / bound, 0)
-        least = mean - 1e-9 * abs(mean) - floor  # that rounding allows
+        ratio = np.where(judged & (mean > floor) & (bound > 0) & np.isfinite(mean), mean / bound, np.nan)
+        least = sign * mean - 1e-9 * abs(mean) - floor  # that rounding allows
         low, high = least - 1.96 * error, least + (settings.z_support if run.sampled else 1.96) * error
         level = settings.refuting_level(3 * judged.sum())  # with no last n: two rounds, and as a rate
         if run.quantile:
-            low, high = quantile_limits(run["metric"], run.quantile, level, settings.supporting_level)
-            low, high = low * (1 - 1e-9) - floor, high - floor
-        elif run.sampled:  # no noise has entered at n = 1
-            low = np.where(run.n == 1, least, safe_lower_limit(least, error, run.paths, level))
+            share_under = run.quantile if sign > 0 else 1 - run.quantile
+            low, high = quantile_limits(sign * run["metric"], share_under, level, settings.supporting_level)
+            low, high = low - 1e-9 * abs(low) - floor, high - floor
+        elif run.sampled:
+            low = (safe_lower_limit if sign > 0 else skewed_lower_limit)(least, error, run.paths, level)
+            low = np.where((run.n == 1) & (error == 0), least, low)  # no noise has entered yet
+        if sign < 0 and run.sampled and few_carry(run, run["metric"][judged & (low > -bound)]):
+            return FEW_PATHS  # the sample may lack the paths that carry the mean
+        bound = sign * bound
         unsure = judged & (high > bound + (ALLOWANCE - 1) * abs(bound))
-        worst = np.argmax(ratio)
-        closeness, peak = (
-            float(min(ratio[worst], 1e300)),
-            f"{ratio[worst]:.3g} of the bound, at {trial.at(run.n[worst])}",
-        )
+        worst = np.argmax(np.nan_to_num(ratio**sign))
+        closeness = float(np.nan_to_num(ratio[worst] ** sign).clip(None, 1e300))
+        peak = f"{np.nan_to_num(ratio[worst]):.3g} of the bound, at {trial.at(run.n[worst])}"
         if (i := first_true(judged & (low > bound))) is not None:
-            reason = f"at {trial.at(run.n[i])}, {name} is {mean[i]:.6g}, above the bound {bound[i]:.6g}"
+            side = "above" if sign > 0 else "under"
+            reason = (
+                f"at {trial.at(run.n[i])}, {name} is {mean[i]:.6g}, {side} the bound {sign * bound[i]:.6g}"
+            )
             return Finding(Verdict.REFUTED, reason, closeness=closeness)
         if run.overflowed and not (run.quantile and np.isfinite(high).all()):
             return overflow(self.trial, run, Verdict.INCONCLUSIVE)
         if run.sampled:
             # Where a few paths carry the mean its error is no guide, so it must be far under the bound.
-            if few_carry(run, run["metric"][judged & (high > bound / 100)]):
+            if sign > 0 and few_carry(run, run["metric"][judged & (high > bound / 100)]):
                 return FEW_PATHS
             # An excess within the allowance is worth more paths, as long as there are any.
             suspect = judged & (least - z_for(0.05 / judged.sum()) * error > bound)
@@ -144,4 +159,8 @@ class _Pointwise:
                 return undecided(f"{name} reaches {peak}, too near it for this many paths", More.PATHS)
         elif unsure.any():
             return undecided(f"{name} reaches {peak}, and oscillates too fast for the exact engine; take cpu")
-        return Finding(Verdict.SUPPORTED, f"{name} reaches at most {peak}", closeness=closeness)
+        return Finding(
+            Verdict.SUPPORTED,
+            f"{name} {'reaches at most' if sign > 0 else 'keeps to at least'} {peak}",
+            closeness=closeness,
+        )

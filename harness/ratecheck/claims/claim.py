@@ -49,6 +49,11 @@ class AboutRuns:
     compares: ClassVar[bool] = False
     pathwise: ClassVar[bool] = False  # it needs the paths themselves, and not only a statistic at each n
 
+    @property
+    def limited_by(self) -> tuple[str, int] | None:
+        """A formula in n that the metric should keep under (1) or over (-1), for ranking many instances."""
+        return None
+
     def has_range(self, experiment: Experiment) -> bool:
         """Whether it is about the n from `from` to `to`, and not about the limit."""
         return False
@@ -58,7 +63,10 @@ class AboutRuns:
             yield "versus", NEEDS_VERSUS
         for key in () if self.has_range(experiment) else ("from", "to"):
             if key in experiment.given() and not (key == "from" and _runs_to_horizons(experiment)):
-                yield key, f"'{key}' has an effect only on a bound or a comparison at given n; remove it"
+                yield (
+                    key,
+                    f"'{key}' has an effect only on a bound, a comparison, or a rate with both from and to; remove it",
+                )
 
     def begin(self, experiment: Experiment, settings: Settings) -> tuple[list[Trial], Work[Result]]:
         trials = self.trials(read_system(experiment), settings)

@@ -22,7 +22,7 @@ def refuse_orders_in_parameters(claim: object, system: System, varied: Collectio
             if unjudged := sorted(names if _is_fixed(term, system) else names.intersection(varied)):
                 raise InputError(
                     f"a rate is judged in n alone, so its order in '{unjudged[0]}' would not be checked; "
-                    "leave that out, or state a bound with its constants, as in E[gap] <= 2*h"
+                    f'leave that out, state a bound, or write "limit(E[gap]) = O(...) as {unjudged[0]} -> 0"'
                 )
 
 

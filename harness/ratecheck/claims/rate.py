@@ -9,6 +9,7 @@ from ratecheck.claims.claim import AboutRuns
 from ratecheck.claims.direct_rate import DirectRate
 from ratecheck.claims.rate_test import FASTER, SLOWER, RateTest
 from ratecheck.claims.running import has_mean, is_plain, reconciled, terms_of
+from ratecheck.claims.scaling import across_range
 from ratecheck.diagnostics.checklist import Checklist
 from ratecheck.diagnostics.conditions import Part
 from ratecheck.diagnostics.ending import ending
@@ -21,6 +22,7 @@ from ratecheck.errors import InputError
 from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.formula import reading
 from ratecheck.expr.sequences import Sequence
+from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.results.result import Result, Verdict
 
 WAYS = {"O": (SLOWER,), "Omega": (FASTER,), "Theta": (SLOWER, FASTER)}  # in which a curve can refute each
@@ -32,8 +34,19 @@ class Rate(AboutRuns):
     rate: str
     kind = "rate"
 
+    @property
+    def limited_by(self) -> tuple[str, int]:
+        return self.rate, -1 if self.order == "Omega" else 1
+
+    def has_range(self, experiment: Experiment) -> bool:
+        return experiment.to is not None and (experiment.from_ is not None or experiment.at is not None)
+
     def judge(self, trial: Trial, run: Run | None = None, share: float = 1) -> Work[Result]:
         """Within this share of the budget. If a fresh run is given, only that is looked at."""
+        if trial.system.span.last:
+            test = RateTest(read_rate(trial, self.rate), WAYS[self.order], trial.settings)
+            found = yield from across_range(trial, test, f"{self.order}({self.rate})", share)
+            return dataclasses.replace(found, order=self.order)
         if self.order == "Theta" and trial.landmarks.restarting:  # peaks and troughs have rates of their own
             upper = yield from dataclasses.replace(self, order="O").judge(trial, share=share / 2)
             if upper.verdict is Verdict.REFUTED:
@@ -70,8 +83,6 @@ class Rate(AboutRuns):
 
     def _of_own_curve(self, trial: Trial, run: Run | None, share: float) -> Work[Result]:
         """A far run where one is needed and valid, and else the real run as far as it goes."""
-        if isinstance(trial.system.span.at, tuple):
-            raise InputError('a rate speaks of endless n, so at must be a formula in k, such as "2^k"')
         test = RateTest(read_rate(trial, self.rate), WAYS[self.order], trial.settings)
         if infinite := (yield from infinite_mean(trial, test.if_infinite)):
             return infinite

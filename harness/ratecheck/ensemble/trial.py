@@ -17,11 +17,12 @@ from ratecheck.ensemble.horizons import HorizonRecursion, Horizons, weight
 from ratecheck.ensemble.runs import TRACES, Recursion, Run, Simulation, T, Work, alternating, grid
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
-from ratecheck.expr import graph
+from ratecheck.expr import calculus, graph
 from ratecheck.expr.graph import N, Node
 from ratecheck.expr.ops import Array, Op
 from ratecheck.expr.sequences import Sequence
 from ratecheck.model.build import for_horizon, paced
+from ratecheck.model.inputs.experiment import mentions
 from ratecheck.model.inputs.span import Span, every
 from ratecheck.model.method.landmarks import Landmarks, landmarks
 from ratecheck.model.metrics import watching
@@ -91,6 +92,17 @@ class Trial:
     def columns(self) -> list[Sequence]:
         """The formulas in n of the step and of the metric."""
         return [*self.system.columns, *([] if self.system.running else self.system.columns_of([self.metric]))]
+
+    def about(self, metric: str, quantile: float | None = None) -> "Trial":
+        """The same experiment with another metric, on the same budget."""
+        trial = Trial(self.system, metric, self.settings, self.expectation, quantile or self.quantile)
+        trial.ledger = self.ledger
+        return trial
+
+    @property
+    def is_never_negative(self) -> bool:
+        gap = self.system.objective.gap(self.system.iterate) if mentions(self.name, "gap") else None
+        return calculus.lower_bound(graph.substitute(self.metric, {gap: abs(gap)} if gap else {})) >= 0
 
     def simulated(self) -> "Trial":
         """The same without the exact engine, on the same budget."""

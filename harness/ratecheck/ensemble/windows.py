@@ -31,7 +31,7 @@ class Windows:
 
         With a name, it is of that output as it is, and not of what the claim is about.
         """
-        n, which, summed = run.n, _members(run, edges), run.summed and not name
+        n, which, summed = run.n, members(run, edges), run.summed and not name
         values = run[name] if name else run["sum"] if summed else run.values
         rows = []
         for k in which:
@@ -66,13 +66,13 @@ def last_edges(run: Run) -> Array:
     return run.steps // 8 ** np.arange(3, -1, -1)
 
 
-def _members(run: Run, edges: Array) -> list[Array]:
+def members(run: Run, edges: Array) -> list[Array]:
     named = run.span.named(run.n)
     return [np.flatnonzero(named & (run.n > edges[j]) & (run.n <= edges[j + 1])) for j in range(3)]
 
 
 def filled(run: Run, edges: Array) -> bool:
-    return all(map(len, _members(run, edges)))
+    return all(map(len, members(run, edges)))
 
 
 def _roughness(run: Run, values: Array) -> float:

@@ -94,6 +94,8 @@ def _range(node: Node, inner: list[tuple[float, float]]) -> tuple[float, float]:
     if node.op in (Op.CONST, Op.PARAM):
         values = node.data if node.op == Op.CONST else node.data.array
         return float(np.min(values)), float(np.max(values))
+    if node.op == Op.N:
+        return 1, math.inf
     if node.op in (Op.SIN, Op.COS, Op.SIGN):
         return -1, 1
     if not inner:
@@ -121,6 +123,8 @@ def _range(node: Node, inner: list[tuple[float, float]]) -> tuple[float, float]:
             return min(corners), max(corners)
         case Op.POW if c == d > 0 and (c % 2 == 0 or a >= 0):
             return np.power(size[0], c), np.power(size[1], c)
+        case Op.POW if a >= 0:
+            return 0, math.inf
         case op if op in INCREASING:
             return ELEMENTWISE[node.op](a), ELEMENTWISE[node.op](b)
         case Op.WHERE:

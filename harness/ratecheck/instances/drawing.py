@@ -1,7 +1,7 @@
 """Hypothesis, set up so that a seed gives the same instances in any process."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import hypothesis
@@ -44,6 +44,20 @@ def explore(
 
     with contextlib.suppress(Found):
         property_()
+
+
+def rounder(values: dict[str, float], ranges: Mapping[str, Range]) -> st.SearchStrategy[dict[str, float]]:
+    """Nearly always the values themselves, which shrink towards 1, the ends of their ranges and few digits."""
+
+    def ways(name: str) -> st.SearchStrategy[float]:
+        axis, value = ranges[name], values[name]
+        plain = [1.0, axis.low, axis.high, *(float(f"{value:.{digits}g}") for digits in range(1, 8)), value]
+        inside = [one for one in dict.fromkeys(plain) if axis.low <= one <= axis.high]
+        return st.integers(0, 1 << 12).map(lambda i: inside[i] if i < len(inside) else value)
+
+    return st.fixed_dictionaries(
+        {name: ways(name) if name in ranges else st.just(v) for name, v in values.items()}
+    )
 
 
 def examples(strategies: list[st.SearchStrategy[T]], seed: int, count: int) -> list[T]:

@@ -34,6 +34,15 @@ class Range:
         low, now, high = map(math.log if self._wide else float, (self.low, value, self.high))
         return self.at(min(max((now - low) / (high - low) + share, 0), 1), 3)
 
+    def along(self, shares: np.ndarray) -> np.ndarray:
+        """The values this far along it, unrounded."""
+        spaced = (
+            self.low * (self.high / self.low) ** shares
+            if self._wide
+            else self.low + shares * (self.high - self.low)
+        )
+        return np.clip(spaced, self.low, self.high)
+
     def at(self, share: float, digits: int) -> float:
         """This far along it, to so many digits of its width. Over two decades or more, on a log scale."""
         if self._wide:
@@ -47,12 +56,13 @@ class Range:
 class Space:
     """An instance is given by a value for each name and, for a family, by `loss`: one of its problems."""
 
-    def __init__(self, claim: object, experiment: Experiment) -> None:
+    def __init__(self, claim: object, experiment: Experiment, own: str | None = None) -> None:
+        """`own` is a name that the claim itself varies."""
         self.experiment, name = experiment, loss_name(experiment)
         self.family = (
             name if name in FAMILIES and not (name in OVER_DATA and experiment.data is not None) else None
         )
-        self.axes = {name: _read_axis(name, value) for name, value in experiment.vary.items()}
+        self.axes = {name: read_axis(name, value) for name, value in experiment.vary.items() if name != own}
         self._claim = claim
         # The constants of a family that [let] fixes.
         self.fixed = {
@@ -98,7 +108,8 @@ class Space:
 
     def instance(self, values: Mapping[str, Any]) -> Experiment:
         let = {name: value for name, value in values.items() if name != "loss"}
-        experiment = dataclasses.replace(self.experiment, vary={}, let={**let, **self.experiment.let})
+        left = {name: value for name, value in self.experiment.vary.items() if name not in self.axes}
+        experiment = dataclasses.replace(self.experiment, vary=left, let={**let, **self.experiment.let})
         if not (problem := values.get("loss")):
             return experiment
         keys = {key: value for key, value in problem.keys.items() if key != "noise"}
@@ -120,7 +131,7 @@ def _positive(name: str, value: Any) -> float:
     return number
 
 
-def _read_axis(name: str, value: Any) -> Range | list[float]:
+def read_axis(name: str, value: Any) -> Range | list[float]:
     key = f"[vary] {name} ="
     if isinstance(value, str) and len(ends := re.split(r"\.\.\.?|…|\bto\b", value)) == 2:
         low, high = (read_number(key, end, {}) for end in ends)

@@ -248,17 +248,17 @@ class System:
             node = graph.where(graph.apply(Op.OR, g_sq > 0, abs(node) < np.inf), node, 0 * g_sq)
         return graph.as_argument("step", node)
 
-    def first_at(self, x: Array | None, draws: Mapping[Node, Array] | None = None) -> dict[str, Array]:
+    def first_at(self, x: Array | None, given: Mapping[Node, Array] | None = None) -> dict[str, Array]:
         """Each variable at n = 1, as an array (path, size), for paths that start at these points.
 
-        With none they start where the experiment says. Unless given, draws are the same on all paths.
+        With none they start where the experiment says. Draws that are not `given` are alike on all paths.
         """
         starts = [graph.spread(self.starts.get(name, graph.ZERO), v.size) for name, v in self.state.items()]
-        draws = draws or any_draws(self.drawn_at_start, 1, np.random.default_rng(0))
+        given = any_draws(self.drawn_at_start, 1, np.random.default_rng(0)) | dict(given or {})
         if x is None:
             drawn = self.objective.drawn_start
-            x = evaluate([drawn], draws)[0] if drawn else self.start
-        return dict(zip(self.state, evaluate(starts, {self.x: x, **draws}), strict=True))
+            x = evaluate([drawn], given)[0] if drawn else self.start
+        return dict(zip(self.state, evaluate(starts, {self.x: x, **given}), strict=True))
 
     @functools.cached_property
     def first(self) -> dict[str, Array]:

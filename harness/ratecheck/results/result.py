@@ -29,7 +29,7 @@ class Exponent:
 class Curve:
     """The mean (or the quantile) at each n, its pointwise 95% interval, and what the claim predicts there."""
 
-    n: list[int] = field(default_factory=list)
+    n: list[int | float] = field(default_factory=list)
     mean: list[float] = field(default_factory=list)
     low: list[float] = field(default_factory=list)
     high: list[float] = field(default_factory=list)
@@ -125,7 +125,7 @@ class Result:
     predicted_exponent: float | None = None
     order: str | None = None  # of a rate: "O", "Omega" or "Theta"
     closeness: float | None = None  # the largest measured value over its limit, where the claim sets one
-    n_range: tuple[int, int] = (1, 1)  # what the verdict rests on
+    n_range: tuple[int | float, int | float] = (1, 1)  # what the verdict rests on
     conditions: list[Checked] = field(default_factory=list)
     far: FarRun | None = None
     label: str = ""  # of the curve
@@ -185,4 +185,6 @@ class Result:
 
 def count(n: float) -> str:
     """A number of steps or paths, for a sentence."""
+    if n % 1 and n < 100:
+        return f"{n:.3g}"
     return f"{n:,.0f}" if n < 1e7 else f"{n:.1e}".replace("e+0", "e").replace("e+", "e")

@@ -73,3 +73,11 @@ def safe_lower_limit(mean: Array, error: Array, paths: int, level: float) -> Arr
     Allowing for that keeps the limit valid for left-skewed values such as indicators.
     """
     return mean - z_for(level) * error - abs(mean) * np.log(1 / level) / paths
+
+
+def skewed_lower_limit(mean: Array, error: Array, paths: int, level: float) -> Array:
+    """The same for values that are not positive. A sample that lacks their long tail has too small an error."""
+    reach = z_for(level) * error
+    return safe_lower_limit(mean, error, paths, level) - np.nan_to_num(reach**2 / abs(mean), posinf=0).clip(
+        0, reach
+    )

@@ -82,8 +82,7 @@ def read_let(experiment: Experiment, horizon: Node | None, data: Array | None) -
             numbers(f"[let] {name}", value, 2)
         if data is not None and ROW_NAMES.fullmatch(name):
             raise InputError(f"[let] '{name}' would hide a part of the data row; choose another name")
-    # Numbers come first, so that a formula may use any of them, and the formulas before it.
-    for name, value in sorted(experiment.let.items(), key=lambda item: _uses_names(item[1], experiment.let)):
+    for name, value in _in_order(experiment.let):
         if isinstance(value, str):
             with reading(f"[let] {name} =", value):
                 node = formula.read(value, names)
@@ -97,8 +96,15 @@ def read_let(experiment: Experiment, horizon: Node | None, data: Array | None) -
     return names
 
 
-def _uses_names(value: Any, let: Mapping[str, Any]) -> bool:
-    return isinstance(value, str) and any(name in let or name == "index" for name in names_in(value))
+def _in_order(let: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Each after the names that it uses. Those that need the dimension come as late as they can."""
+    uses = {name: names_in(value) if isinstance(value, str) else frozenset() for name, value in let.items()}
+    left, done = sorted(let, key=lambda name: "index" in uses[name]), []
+    while left:
+        ready = next((name for name in left if not uses[name] & {*left}), left[0])
+        left.remove(ready)
+        done.append((ready, let[ready]))
+    return done
 
 
 def read_dimension(experiment: Experiment, let: formula.Scope, data: Array | None) -> int:

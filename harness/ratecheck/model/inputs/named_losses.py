@@ -17,6 +17,12 @@ FAMILIES = (
     "flat_bottomed",
     "nonsmooth",
 )
+# Each with its constants.
+CLASSES = {
+    "smooth_convex": ("L", "R"),
+    "smooth_strongly_convex": ("L", "mu", "R"),
+    "lipschitz_convex": ("G", "R"),
+}
 OVER_DATA = {
     "least_squares": "(dot(a, x) - b)^2/2",
     "logistic": "log(1 + exp(-where(b > 0, 1, -1)*dot(a, x)))",
@@ -54,9 +60,9 @@ def written_out(experiment: Experiment) -> Experiment:
     if name in OVER_DATA and experiment.data is not None:
         return dataclasses.replace(experiment, loss=OVER_DATA[name])
     if re.fullmatch(r"[a-z_]{3,}", name) and name not in (*HARD, *experiment.let):
-        if name in FAMILIES:
-            raise InputError(f"the family {name} stands for many losses, and here one is needed")
-        raise unknown("loss", name, [*FAMILIES, *HARD])
+        if name in (*FAMILIES, *CLASSES):
+            raise InputError(f"{name} stands for many losses, and here one is needed")
+        raise unknown("loss", name, [*FAMILIES, *CLASSES, *HARD])
     if name not in HARD:
         return experiment
     if experiment.dimension not in (None, "T") or experiment.data is not None:

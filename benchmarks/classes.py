@@ -39,7 +39,7 @@ EXAMPLES = {
         SMOOTH | {"step": 1.9},
     ),
     "gradient descent, strongly convex": (
-        "gradient_descent_contraction",
+        "..tutorials.gradient_descent_contraction",
         {"L": 1, "mu": MU, "gamma": 1, "n": 10},
         "dist_sq",
         STRONG | {"step": 1},
@@ -56,13 +56,19 @@ EXAMPLES = {
         "gap",
         SMOOTH | rule({"y": "x"}, "new = y - g", "y = new + (n - 1)/(n + 2)*(new - x)", "x = new", query="y"),
     ),
-    "heavy ball": (
-        "heavy_ball_momentum_qg_convex",
-        {"L": 1, "n": 5},
+    "fast gradient": (
+        "accelerated_gradient_convex",
+        {"mu": 0, "L": 1, "n": 8},
         "gap",
         SMOOTH
         | rule(
-            {"before": "x"}, "new = x - g/(n + 1) + (n - 1)/(n + 1)*(x - before)", "before = x", "x = new"
+            {"y": "x", "theta": "1"},
+            "new = y - g",
+            f"then = {THETA.format(4)}",
+            "y = new + (theta - 1)/then*(new - x)",
+            "x = new",
+            "theta = then",
+            query="y",
         ),
     ),
     "optimised gradient": (
@@ -121,9 +127,12 @@ EXAMPLES = {
 
 def worst_case(module: str, arguments: dict) -> float:
     module, _, name = module.partition(":")
-    examples = importlib.import_module(f"PEPit.examples.unconstrained_convex_minimization.{module}")
+    package = "PEPit.examples.unconstrained_convex_minimization"
+    examples = importlib.import_module(module if module[0] == "." else f".{module}", package)
     with contextlib.redirect_stdout(io.StringIO()):
-        return getattr(examples, f"wc_{name or module}")(**arguments, solver="CLARABEL", verbose=-1)[0]
+        return getattr(examples, f"wc_{name or module.rpartition('.')[2]}")(
+            **arguments, solver="CLARABEL", verbose=-1
+        )[0]
 
 
 def row(name: str, metric: str, keys: dict, steps: int, worst: float) -> None:

@@ -1,4 +1,4 @@
-"""Rules with oracles and draws, fields and proximal steps: their verdicts."""
+"""Results from the literature: schemes with oracles and draws, and claims as papers state them."""
 
 import tomllib
 from pathlib import Path
@@ -7,14 +7,20 @@ import pytest
 
 from ratecheck import Experiment, check, sweep
 
-CASES = tomllib.loads(Path(__file__).with_name("schemes.toml").read_text("utf-8"))["case"]
+CASES = [
+    case
+    for name in ("schemes.toml", "papers.toml")
+    for case in tomllib.loads(Path(__file__).with_name(name).read_text("utf-8"))["case"]
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 @pytest.mark.parametrize(("side", "verdict"), [("true", "supported"), ("false", "refuted")])
 def test_verdict(case, side, verdict, seed):
-    result = check(case[side], Experiment.from_keys(tomllib.loads(case["file"])), seed=seed, alpha=1e-5)
-    assert result.verdict == verdict, result.reason
+    """A claim that is known to stay open says why, and must still never be judged wrongly."""
+    open_, experiment = side in case.get("undecided", {}), Experiment.from_keys(tomllib.loads(case["file"]))
+    result = check(case[side], experiment, seed=seed, alpha=1e-5, budget=2**28 if open_ else None)
+    assert result.verdict in (verdict, "inconclusive" if open_ else verdict), result.reason
 
 
 GAME = Experiment(field=["h*x1 + x2", "h*x2 - x1"], step="1/(n + 2)")

@@ -78,7 +78,7 @@ def test_a_run_that_finds_a_lower_loss_refuses_the_minimiser():
         ({"step": "1/log(n)"}, "step is undefined at n = 1"),
         ({"step": [1]}, "formula in quotes"),
         ({"loss": "log(x)", "start": -1}, "undefined at the start"),
-        ({"loss": "x1^2 + x2^2", "start": [1, 2, 3]}, "start has 3 coordinates, and the loss has 2"),
+        ({"loss": "x1^2 + x2^2", "start": [1, 2, 3]}, "start has 3 coordinates, and x has 2"),
         ({"start": [1, 2]}, r"add it up with sum"),
         ({"loss": "x0^2"}, "count from x1"),
         ({"loss": "x999999999"}, "dimension may be"),

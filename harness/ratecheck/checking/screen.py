@@ -31,6 +31,7 @@ INSTANCES, GENERATION = 100_000, 1024
 WORK = 4e10  # operations, beyond which it tries fewer
 STEPS, LONGER, FINALISTS = 1 << 10, 1 << 15, 256  # a claim about the limit ranks its finalists on longer runs
 HORIZONS = 6  # at most, where each is a run of its own
+SLACK = 12  # the log of how far under its limit a failing path may have fallen at first
 FLOOR = 1e-13  # of a path's first value: what is under it may be rounding
 Values = dict[str, float]
 
@@ -98,7 +99,7 @@ class _Runs:
         return system, metric, start, limit
 
     def logs(self, values: Array, n: Array, progress: Progress) -> tuple[Array, Array]:
-        """For values (name, instance), at each of these n: the log of the metric over its limit, and whether it counts."""
+        """From values (name, instance) to the log of metric over limit at each n, and whether it counts."""
         inputs = dict(zip(self._names.values(), values, strict=True))
         system, count = self.system, values.shape[1]
         x = np.broadcast_to(evaluate([self._start], inputs)[0], (count, system.x.size))
@@ -136,7 +137,7 @@ def _along(axis: Range | list[float], shares: Array) -> Array:
 
 
 class Screen:
-    """A score over 0 looks like a failure: for a bound it is the log of the largest ratio, and else a slope."""
+    """A score over 0 looks like a failure: it is the log of a bound's largest ratio, or else a slope."""
 
     def __init__(self, claim: AboutRuns, space: Space, settings: Settings, progress: Progress) -> None:
         self._space, self._settings, self._progress, self.tried = space, settings, progress, 0
@@ -169,7 +170,11 @@ class Screen:
         highest, before = (
             np.where(counts & part & (n[:, None] > 1), excess, -700).max(0) for part in (late, ~late)
         )
-        return np.where(before > -700, (highest - before) / np.log(4), -700) - self._settings.margin
+        # One that has fallen far under where it began is not failing, however it ends.
+        return (
+            np.minimum(highest - before, highest - excess[:2].max(0) + SLACK) / np.log(4)
+            - self._settings.margin
+        )
 
     def worst(self, share: float = 1) -> tuple[Values, float]:
         """The highest score that differential evolution finds, with this share of the usual instances."""

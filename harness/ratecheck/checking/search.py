@@ -93,7 +93,7 @@ class Search:
                 self._climb()
 
     def _visit_few(self) -> None:
-        """The screen's worst, or else some from all over. Ends of ranges are often degenerate, and are left."""
+        """The screen's worst, or else some from all over."""
         if worst := self._screen():
             self._visit(worst)
         shares = np.random.default_rng(self.settings.seed).random((1 if worst else FEW, len(self.space.axes)))

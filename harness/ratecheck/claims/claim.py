@@ -63,10 +63,8 @@ class AboutRuns:
             yield "versus", NEEDS_VERSUS
         for key in () if self.has_range(experiment) else ("from", "to"):
             if key in experiment.given() and not (key == "from" and _runs_to_horizons(experiment)):
-                yield (
-                    key,
-                    f"'{key}' has an effect only on a bound, a comparison, or a rate with both from and to; remove it",
-                )
+                uses = "a bound, a comparison, or a rate with both from and to"
+                yield key, f"'{key}' has an effect only on {uses}; remove it"
 
     def begin(self, experiment: Experiment, settings: Settings) -> tuple[list[Trial], Work[Result]]:
         trials = self.trials(read_system(experiment), settings)

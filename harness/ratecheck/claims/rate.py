@@ -39,7 +39,8 @@ class Rate(AboutRuns):
         return self.rate, -1 if self.order == "Omega" else 1
 
     def has_range(self, experiment: Experiment) -> bool:
-        return experiment.to is not None and (experiment.from_ is not None or experiment.at is not None)
+        listed = not isinstance(experiment.at, str | None)
+        return listed or (experiment.to is not None and (experiment.from_, experiment.at) != (None, None))
 
     def judge(self, trial: Trial, run: Run | None = None, share: float = 1) -> Work[Result]:
         """Within this share of the budget. If a fresh run is given, only that is looked at."""

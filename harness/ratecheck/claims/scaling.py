@@ -34,7 +34,9 @@ def across_range(trial: Trial, test: RateTest, said: str, share: float = 1) -> W
         if run.sampled and few_carry(run, run.values[inside]):
             return FEW_PATHS
         weights, log_rate = _slope_weights(np.log(run.n[inside]), span.at is None), test.rate.log(run.n)
-        slope = Estimate.of(weights @ np.log(mean[inside]), (weights / mean[inside]) @ run.values[inside])
+        slope = Estimate.of(
+            float(weights @ np.log(mean[inside])), (weights / mean[inside]) @ run.values[inside]
+        )
         slope = slope if run.sampled else Estimate(slope.value, float(abs(weights) @ (error / mean)[inside]))
         claimed, width = float(weights @ log_rate[inside]), test.support * slope.error
         exponent = Exponent(slope.value, slope.value - width, slope.value + width)
@@ -42,7 +44,8 @@ def across_range(trial: Trial, test: RateTest, said: str, share: float = 1) -> W
         predicted = np.where(inside, np.exp(log_rate + offset), np.nan)
         margin = test.margin * (abs(claimed) if test.form.geometric else 1)
         excess = {way: (1 if way == SLOWER else -1) * (slope.value - claimed) for way in test.ways}
-        told = f"from {trial.at(span.first)} to {count(run.steps)}, {trial.label} has the slope {slope.value:.3f}"
+        told = f"from {trial.at(span.first)} to {count(run.steps)}, {trial.label} has the slope"
+        told += f" {slope.value:.3f}"
         if max(excess.values()) - test.z * slope.error > margin:
             way = SLOWER if slope.value > claimed else FASTER
             return Finding(
@@ -59,7 +62,7 @@ def across_range(trial: Trial, test: RateTest, said: str, share: float = 1) -> W
 
 
 def _slope_weights(log_n: Array, continuous: bool) -> Array:
-    """Of the least-squares line. Over a whole range, each checkpoint stands for the part of it around itself."""
+    """Of the least-squares line. Over a whole range, each checkpoint stands for the part around it."""
     edges = np.r_[log_n[0], (log_n[1:] + log_n[:-1]) / 2, log_n[-1]]
     widths = np.diff(edges) if continuous else np.ones(len(log_n))
     centred = log_n - np.average(log_n, weights=widths)

@@ -61,7 +61,10 @@ def search_fates(trial: Trial) -> Work[Reading]:
     chance = 0 if single else (yield from _chance_of_worse_minimum(trial, state, np.where(lost, 0, weights)))
     if chance > LEAST_CHANCE:
         return _found(
-            trial, f"paths that end at a worse minimum, with a chance of about {chance:.0e}", 0, chance
+            trial,
+            f"paths that end at a worse minimum, with a chance of about {chance:.0e}",
+            _growth(trial),
+            chance,
         )
     return Reading(True, "no other fate was found", 0, LEAST_CHANCE)
 
@@ -71,6 +74,15 @@ def _found(trial: Trial, cause: str, slope: float, chance: float) -> Reading:
         return Reading(True, f"there are {cause}", chance, LEAST_CHANCE, parts=(Part.of(cause, slope),))
     spare = (1 - trial.quantile) / 10
     return Reading(True, f"there are {cause}", chance, spare)
+
+
+def _growth(trial: Trial) -> float:
+    """The power of n that the metric has at a fixed point, as n*gap has."""
+    system, n = trial.system, np.array([UNTIL, 8 * UNTIL])
+    early, late = abs(
+        evaluate_at([trial.inner or trial.metric], {system.iterate: system.start + 0.37}, n)[0][:, 0]
+    )
+    return float(np.nan_to_num(np.log(late / early) / np.log(8)))
 
 
 def has_one_fate(trial: Trial) -> bool:

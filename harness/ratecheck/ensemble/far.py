@@ -57,7 +57,7 @@ def may_go_far(trial: Trial) -> bool:
         return False
     if trial.settings.engine == "exact" or len(system.positions) * system.x.size > MOST_POSITIONS:
         return False
-    return not (form and form.geometric) and (trial.noisy or system.steps_vanish)
+    return not (form and form.geometric) and bool(system.drawn or system.steps_vanish)
 
 
 def has_steady_steps(trial: Trial) -> bool:

@@ -118,7 +118,8 @@ LIPSCHITZ = [
     # Each subgradient also pushes the earlier coordinates uphill (Zamani and Glineur, 2023).
     Shape(
         "a maximum of T linear functions",
-        "max(max(slope*sum(where(index == T, x, 0))/R + (prefix(turn*size*x) - (1 + turn)*size*x)/R - 1e-14*index), 0)",
+        "max(max((slope*sum(where(index == T, x, 0)) + prefix(turn*size*x) - (1 + turn)*size*x)/R"
+        " - 1e-14*index), 0)",
         {"slope": "0.02..0.999", "last_turn": "0..0.9999", "turns": "0..0.9", "shift": "0..2"},
         "R*where(index == T, 1, 0)",
         "T",
@@ -128,7 +129,10 @@ LIPSCHITZ = [
         },
     ),
 ]
-LARGEST_GROWING = 64  # the last T for a shape in T dimensions, where the claim names none
+# A claim about the limit cannot wait for a member that is as good as flat.
+NARROWER = {"0..1": "0.02..1", "1e-7..2": "0.001..2", "1e-4..1": "0.01..1", "0.001..1": "0.02..1"}
+# Where a bound has no last n, the shapes that can be that flat get one.
+LAST, LAST_GROWING = 1 << 12, 64
 
 
 def members(claim: str, experiment: Experiment, bounded: bool) -> dict[str, Experiment]:
@@ -150,13 +154,19 @@ def members(claim: str, experiment: Experiment, bounded: bool) -> dict[str, Expe
     let, vary = _constants(claim, experiment, CLASSES[name])
     found = {}
     for shape in (shape for shape in shapes if bounded or shape.dimension != "T"):
-        for own in sorted((shape.vary.keys() | shape.let.keys()) & (let.keys() | vary.keys())):
-            raise InputError(f"the class {name} has a '{own}' of its own; choose another name")
-        endless = (
-            shape.dimension == "T"
-            and experiment.to is None
-            and not isinstance(experiment.at, list | tuple | int | float)
-        )
+        for clash in sorted((shape.vary.keys() | shape.let.keys()) & (let.keys() | vary.keys())):
+            raise InputError(f"the class {name} has a '{clash}' of its own; choose another name")
+        last, own = experiment.to, shape.vary
+        if (
+            bounded
+            and (own or shape.dimension == "T")
+            and last is None
+            and isinstance(experiment.at, str | None)
+        ):
+            first = read_number("from", experiment.from_ or 1, {})
+            last = max(LAST_GROWING if shape.dimension == "T" else LAST, 4 * first)
+        if not bounded and name != "smooth_strongly_convex":
+            own = {key: NARROWER.get(values, values) for key, values in own.items()}
         found[shape.name] = dataclasses.replace(
             experiment,
             loss=scaled.format(shape.loss),
@@ -164,10 +174,8 @@ def members(claim: str, experiment: Experiment, bounded: bool) -> dict[str, Expe
             minimizer=0,
             dimension=shape.dimension,
             let=let | shape.let,
-            vary=vary | shape.vary,
-            to=max(LARGEST_GROWING, read_number("from", experiment.from_ or 1, {}))
-            if endless
-            else experiment.to,
+            vary=vary | own,
+            to=last,
         )
     return found
 
@@ -195,7 +203,7 @@ def _constants(
 
 
 def _ends(name: str, let: dict[str, Any], vary: dict[str, Any]) -> tuple[float, float]:
-    """The least and the most that a constant is. One in terms of other names is the user's to keep in range."""
+    """The least and the most that a constant is. One in terms of other names is taken on trust."""
     if isinstance(let.get(name), str) and names_in(let[name]) - {"pi", "e"}:
         return math.inf, 0
     if name in let:

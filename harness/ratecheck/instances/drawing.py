@@ -47,7 +47,7 @@ def explore(
 
 
 def rounder(values: dict[str, float], ranges: Mapping[str, Range]) -> st.SearchStrategy[dict[str, float]]:
-    """Nearly always the values themselves, which shrink towards 1, the ends of their ranges and few digits."""
+    """Nearly always the values themselves, which shrink towards 1, their ranges' ends and few digits."""
 
     def ways(name: str) -> st.SearchStrategy[float]:
         axis, value = ranges[name], values[name]

@@ -31,7 +31,7 @@ class Plot:
     xlabel: str
     lines: list[Line] = field(default_factory=list)
     log: bool = True  # of the vertical axis
-    judged: tuple[int, int] | None = None  # the range of n behind the verdict
+    judged: tuple[float, float] | None = None  # the range of n behind the verdict
     linear_x: bool = False
     cells: list[Cell] = field(default_factory=list)  # a map, of the figure that `name` names
 

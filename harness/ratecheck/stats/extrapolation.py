@@ -9,7 +9,7 @@ MEASURED = 8  # standard errors
 
 
 def limit_of(values: Array, z: float, error: float = 0) -> tuple[float, float]:
-    """Its least and its most, from each path's mean in each window. `error` is that of a mean with no paths."""
+    """Its least and its most, from each path's mean in each window. `error` is an exact mean's own."""
 
     def combined(*weights: float) -> Estimate:
         found = Estimate.of(values.mean(1) @ weights, np.array(weights) @ values)

@@ -76,7 +76,7 @@ def safe_lower_limit(mean: Array, error: Array, paths: int, level: float) -> Arr
 
 
 def skewed_lower_limit(mean: Array, error: Array, paths: int, level: float) -> Array:
-    """The same for values that are not positive. A sample that lacks their long tail has too small an error."""
+    """The same for values that are not positive. A sample without their tail has too small an error."""
     reach = z_for(level) * error
     return safe_lower_limit(mean, error, paths, level) - np.nan_to_num(reach**2 / abs(mean), posinf=0).clip(
         0, reach

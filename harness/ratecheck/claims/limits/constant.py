@@ -120,4 +120,5 @@ def _find(settled: Settled, label: str, claimed: float, factor: Sequence | None)
         if np.isfinite(near[0])
         else f"{now}, and still moving"
     )
-    return undecided(reason, settled.remedy(means))
+    runs_away = abs(np.diff(np.log(abs(means.mean(1))))).min() > 0.3
+    return undecided(reason, None if runs_away else settled.remedy(means))

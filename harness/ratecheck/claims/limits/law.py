@@ -98,7 +98,7 @@ class Law(AboutRuns):
             (low, high), near = limit_of(means, sure), limit_of(means, settings.z_support)
             closeness = max(closeness, float(abs(means[2].mean()) / feature.allowed))
             if max(low, -high) > feature.allowed / 3:
-                off = f"{feature.name} tends to {means[2].mean() + feature.normal:.3g}, not {feature.normal:.3g}"
+                off = f"{feature.name} is {means[2].mean() + feature.normal:.3g}, not {feature.normal:.3g}"
                 return Finding(Verdict.REFUTED, f"{seen}; {off}", closeness=closeness)
             if max(-near[0], near[1]) > feature.allowed:
                 open_.append(settled.remedy(means))

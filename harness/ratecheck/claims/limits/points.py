@@ -1,4 +1,4 @@
-"""What an order in a parameter is of: a settled level, or the steps to an accuracy. Each value gives a point."""
+"""What one value of a parameter gives: a settled level, or the steps to an accuracy."""
 
 from dataclasses import dataclass, field
 
@@ -8,12 +8,13 @@ from ratecheck.claims.limits.settled import Settled
 from ratecheck.engines.lowering import Tally
 from ratecheck.ensemble.looks import Finding, undecided
 from ratecheck.ensemble.runs import Run, Work, grid
-from ratecheck.ensemble.trial import Trial
+from ratecheck.ensemble.trial import Trial, running_sum
 from ratecheck.expr.graph import N, apply, where
 from ratecheck.expr.ops import Array, Op
 from ratecheck.model.inputs.keys import read_number
 from ratecheck.results.result import Checked, Verdict
 from ratecheck.stats.extrapolation import limit_of
+from ratecheck.stats.limits import mean_and_error
 
 PRECISE = 0.01  # the relative error of a point
 STAYS = 8  # a mean stays under its threshold if it does so until this many times as late
@@ -64,17 +65,29 @@ def steps_to(threshold: str, trial: Trial) -> Work[Point]:
     )
     trial = trial.simulated() if each_step else trial
     watch = {"last": Tally(0, lambda last: apply(Op.MAX, where(trial.metric < most, 0, N), last))}
-    run = trial.run(watch if each_step else {}, grid(trial.horizon, 4 if trial.system.horizon else 32, 64))
+    # Under noise, the mean over the steps between two checkpoints stands for the mean half way.
+    summed = trial.noisy and not (
+        trial.linear or trial.system.horizon or trial.quantile or trial.system.loss.rows > 64
+    )
+    checkpoints = grid(trial.horizon, 4 if trial.system.horizon or summed else 32, 16)
+    run = trial.run(watch if each_step else running_sum(trial) if summed else {}, checkpoints)
     paths, steps = trial.first_paths, trial.horizon if trial.linear else 64
-    while run.cost(paths, steps) - run.cost(run.paths, run.steps) <= trial.budget - trial.spent:
+    while (
+        trial.linear or run.cost(paths, steps) - run.cost(run.paths, run.steps) <= trial.budget - trial.spent
+    ):
         yield from run.grow(paths, steps)
         if run.overflowed:
             return Point(run, reason="the run overflowed")
-        mean, error = run.mean_and_error()
+        n, (mean, error) = run.n, run.mean_and_error()
+        if summed:
+            n, (mean, error) = (
+                np.sqrt(n[:-1] * (n[1:] - 1)),
+                mean_and_error(run["sum"][1:] / np.diff(n)[:, None]),
+            )
         if each_step:
             early = late = run["last"].max() + 1
         else:
-            early, late = (_crossing(run.n, mean + side * (error + run.floor()), most) for side in (-1, 1))
+            early, late = (_crossing(n, mean + side * (error + run.floor()), most) for side in (-1, 1))
         if STAYS * late > steps:
             if 2 * steps > trial.horizon:
                 break
@@ -82,7 +95,7 @@ def steps_to(threshold: str, trial: Trial) -> Work[Point]:
         elif late < FEWEST:
             return Point(run, reason=f"{trial.label} is under {most:.3g} within {FEWEST} steps")
         elif (
-            late / early > 1 + 4 * PRECISE
+            late / early > 1 + 2 * PRECISE
             and run.sampled
             and 4 * paths <= min(run.most_paths(steps), 1 << 15)
         ):
@@ -98,4 +111,4 @@ def _crossing(n: Array, values: Array, threshold: float) -> float:
     if last in (-1, len(n) - 1):
         return 1.0 if last < 0 else np.inf
     before, after = np.log(np.maximum(values[last : last + 2], 1e-300))
-    return float(n[last] + (n[last + 1] - n[last]) * (before - np.log(threshold)) / (before - after))
+    return float(n[last] * (n[last + 1] / n[last]) ** ((before - np.log(threshold)) / (before - after)))

@@ -1,4 +1,4 @@
-"""The real run, taken to where the conditions for a verdict about the limit hold. A far run keeps no constants."""
+"""The real run, taken to where the conditions about the limit hold. A far run keeps no constants."""
 
 import dataclasses
 from collections.abc import Callable
@@ -45,10 +45,9 @@ class Settled:
 
     def _hidden(self) -> Finding | None:
         """A part that the curve does not show yet would change its constant."""
-        parts = self.checklist.parts
-        own = (
-            Windows.last(self.run).trend(1).slope.value if parts and not self.settling.collapsed else -np.inf
-        )
+        run, parts = self.run, self.checklist.parts
+        falls = parts and self.trial.linear and not self.settling.collapsed  # its factor in n is apart
+        own = Windows.last(run).trend(1).slope.value if falls else 0
         for part in parts:
             if part.trend.slope.value > own + self.trial.settings.margin:
                 return undecided(f"{part.cause} will change the limit")

@@ -24,18 +24,56 @@ from ratecheck import Experiment, check, run
 # kind: its share of the true claims, and the errors that its false claims have
 KINDS = {
     "everyday": (0.1, (1,) * 5),
-    "rate": (0.25, (0.03, 0.06, 0.08, 0.1, 0.15)),
-    "geometric rate": (0.1, (0.1,)),
+    "rate": (0.2, (0.03, 0.06, 0.08, 0.1, 0.15)),
+    "geometric rate": (0.05, (0.1,)),
     "rate in T": (0.05, (0.1,)),
     "quantile rate": (0.05, (0.1,)),
-    "bound": (0.15, (0.1,)),
+    "bound": (0.1, (0.1,)),
     "quantile bound": (0.05, (0.1,)),
     "comparison": (0.05, (1,)),
-    "almost sure": (0.1, (1,)),
+    "almost sure": (0.05, (1,)),
+    "almost sure rate": (0.03, (0.1,)),
+    "lower bound": (0.07, (0.1,)),
+    "limit": (0.03, (0.1,)),
+    "limit law": (0.02, (0.15,)),
+    "scaling law": (0.03, (0.1,)),
+    "level in a parameter": (0.01, (0.15,)),
+    "steps in a parameter": (0.01, (0.15,)),
     "recurrence": (0.05, (1,)),
     "hitting time": (0.05, (1,)),
 }
 LAWS = ("gaussian({})", "uniform(sqrt(3)*{})", "rademacher({})", "student_t(8, sqrt(3/4)*{})")
+
+
+IN_THE_LIMIT = (
+    "almost sure rate",
+    "limit",
+    "limit law",
+    "scaling law",
+    "level in a parameter",
+    "steps in a parameter",
+)
+
+
+def in_the_limit(
+    kind: str, error: float, keys: dict, sigma: float, random: np.random.Generator
+) -> tuple[str, dict]:
+    """On a loss that is no quadratic. Under steps c/n, n times the variance tends to c²σ²/(2cH - 1)."""
+    bump, gain, side = random.uniform(0.1, 0.4), random.uniform(1.2, 2), random.choice([-1, 1])
+    curvature = 1 + 2 * bump
+    keys = keys | {"loss": f"(x - c)^2/2 + {bump}*sin(x - c)^2", "step": f"{gain / curvature}/(n + 1)"}
+    variance = (gain / curvature * sigma) ** 2 / (2 * gain - 1)
+    if kind == "limit":
+        return f"E[n*dist_sq] -> {variance * (1 + side * error)}", keys
+    if kind == "limit law":
+        return f"sqrt(n)*(x1 - c) -> normal(0, {variance**0.5 * (1 + side * error)})", keys
+    if kind == "almost sure rate":  # the true one has 0.1 to spare, since at 1/n log factors decide
+        return f"dist_sq = o(n^-{1 + error if error else 0.9}) a.s.", keys
+    if kind == "scaling law":
+        return f"E[dist_sq] = Theta(n^-{1 + side * error})", keys | {"from_": 300, "to": 10_000}
+    if kind == "level in a parameter":
+        return f"limit(E[gap]) = Theta(h^{1 + side * error}) as h -> 0", keys | {"step": "h"}
+    return f"steps_to(E[gap] < eps) = Theta(eps^-{1 + side * error}) as eps -> 0", keys
 
 
 def problem(kind: str, error: float, random: np.random.Generator) -> tuple[str, dict, float | None]:
@@ -46,6 +84,8 @@ def problem(kind: str, error: float, random: np.random.Generator) -> tuple[str, 
     keys = {"start": center + random.uniform(0.5, 1), "minimizer": center, "loss": "(x - c)^2/2"}
     keys |= {"noise": random.choice(LAWS).format(sigma), "let": {"c": center}}
     q = random.choice([0.5, 0.9, 0.99])
+    if kind in IN_THE_LIMIT:
+        return *in_the_limit(kind, error, keys, sigma, random), None
     if kind in ("rate", "rate in T", "quantile rate", "comparison", "almost sure"):  # squares follow the step
         p, alpha = random.uniform(0.3, 0.7), random.choice([0, 0.5])
         keys["loss"] += random.choice(["", " + h*sin(x - c)^2", " + h*log(1 + (x - c)^2)"]).replace(
@@ -68,9 +108,13 @@ def problem(kind: str, error: float, random: np.random.Generator) -> tuple[str, 
         keys |= {"loss": "x^2/2", "minimizer": 0, "start": 1, "step": step, "let": {}}
         keys["noise"] = f"gaussian({sigma / 2}*abs(x))"
         return f"E[dist_sq] = O({((1 - step) ** 2 + (step * sigma / 2) ** 2) ** (1 + error)}^n)", keys, None
-    if kind == "bound":  # the iterate is a running mean, so this is the mean square itself, at every n
-        bound = f"({(keys['start'] - center) ** 2} + {sigma**2}*(n - 1))/n^2/{1 + error}"
-        return f"E[dist_sq] <= {bound}", {**keys, "step": "1/(n + 1)", "from_": 2, "to": 256}, None
+    if kind in (
+        "bound",
+        "lower bound",
+    ):  # the iterate is a running mean, so this is the mean square itself, at every n
+        bound = f"({(keys['start'] - center) ** 2} + {sigma**2}*(n - 1))/n^2"
+        said = f"<= {bound}/{1 + error}" if kind == "bound" else f">= {bound}*{1 + error}"
+        return f"E[dist_sq] {said}", {**keys, "step": "1/(n + 1)", "from_": 2, "to": 256}, None
     if kind == "quantile bound":  # and from the minimiser, with normal noise, that mean is normal
         bound = f"{sigma**2 * stats.chi2.ppf(q, 1) / (1 + error)}*(n - 1)/n^2"
         keys |= {"start": center, "noise": f"gaussian({sigma})", "step": "1/(n + 1)", "from_": 2, "to": 256}

@@ -209,7 +209,7 @@ def test_theorems_lists_and_tabulates():
         (["check", "E[gap] = O(1/n)", *SQUARE, "--out", "."], "cannot write"),
         (["check", "gap -> 0 a.s.", *SQUARE, "--engine", "exact"], "about paths"),
         (["check", "E[gap] = O([red]1)", *SQUARE], "[red]"),
-        (["run", "gap", *SQUARE, "--paths", 10**9], "do not fit in memory"),
+        (["run", "Q[gap, 0.9]", *SQUARE, "--paths", 10**9], "do not fit in memory"),
         (["run", "gap", *SQUARE, "--steps", 0], "steps from 1"),
         (["theorems", "jin-9"], "unknown statement"),
         (["theorems", "--list", "--seed", 0], "--seed has no effect"),

@@ -9,7 +9,8 @@ import numpy as np
 
 from ratecheck.claims.claim import AboutRuns, with_rival
 from ratecheck.claims.rate import Rate
-from ratecheck.ensemble.runs import Work, grid
+from ratecheck.ensemble.grouped import GROUPS, Grouped
+from ratecheck.ensemble.runs import Simulation, Work, grid
 from ratecheck.ensemble.settings import Settings
 from ratecheck.ensemble.trial import Trial
 from ratecheck.ensemble.windows import exponent
@@ -46,7 +47,10 @@ class Measure(AboutRuns):
     def _measured(self, trial: Trial) -> Work[Result]:
         paths, steps = self.paths, self.steps
         run = trial.run({}, grid(steps, 2 if trial.system.horizon else 8, 16))
-        if run.sampled and paths > (most := 16 * run.most_paths(steps)):
+        if type(run) is Simulation and run.sampled and not trial.quantile and paths > 4 * GROUPS:
+            run, span = Grouped(run.engine, run.program, run.seed, run.checkpoints), run.span
+            run.span = span
+        elif run.sampled and paths > (most := 16 * run.most_paths(steps)):
             raise InputError(f"that many paths do not fit in memory at this length; {most:,} do")
         if trial.linear and steps > trial.horizon:
             raise InputError(f"the exact engine reaches n = {count(trial.horizon)} here")

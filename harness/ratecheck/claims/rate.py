@@ -15,6 +15,7 @@ from ratecheck.diagnostics.conditions import Part
 from ratecheck.diagnostics.ending import ending
 from ratecheck.diagnostics.infinite_mean import infinite_mean
 from ratecheck.engines.exact.moments import is_dear
+from ratecheck.ensemble.far import CHEAP_STEP
 from ratecheck.ensemble.looks import Finding
 from ratecheck.ensemble.runs import Run, Work
 from ratecheck.ensemble.trial import Trial
@@ -89,7 +90,8 @@ class Rate(AboutRuns):
             return infinite
         # Without sampling error the real run goes far by itself, and judges more finely.
         sampled = trial.noisy and (
-            not trial.linear or (trial.settings.engine == "auto" and is_dear(trial.linear))
+            not trial.linear
+            or (trial.settings.engine == "auto" and is_dear(trial.linear) and trial.step_cost < CHEAP_STEP)
         )
         may_leave = run is None and not test.rate.stepwise
         if may_leave and sampled and (found := (yield from self.from_far_run(trial, share))):

@@ -35,6 +35,7 @@ from ratecheck.model.system import Pace
 
 SPAN = 512  # a far run is this many times as long as its lead-in
 PATHS, ROUNDS = 128, 30  # of the search for the factor
+CHEAP_STEP = 1024  # operations; a far run of dearer steps must leave that much more of the budget
 FORGETTING = 8  # paths should forget so many times over in the lead-in
 FINEST = 2e-7  # relative: with shorter steps than this at its end, rounding would spoil the run
 
@@ -79,7 +80,8 @@ def go_far(trial: Trial, points: Array, n: int, may_slow: bool, least: float = 0
         schedules_final_from(system, trial.settings.margin / 8),
     )
     reach = min([np.inf, *(column.reach for column in system.columns)])
-    while (PATHS if trial.noisy else 32) * SPAN * lead_in <= trial.budget - trial.spent:
+    each = (PATHS if trial.noisy else 32) * SPAN * max(1, trial.step_cost / CHEAP_STEP)
+    while each * lead_in <= trial.budget - trial.spent:
         stride = 1 << max(0, int(np.ceil(np.log2(final / lead_in))))
         if stride > 1 and not all(column.smooth for column in system.columns):
             lead_in *= 2

@@ -204,6 +204,9 @@ class Simulation(Run):
             )
         self.paths, self.steps = paths, steps
         self.snapshots = {n: state for n, state in self.snapshots.items() if n >= steps // 512}
+        self._refuse_lower()
+
+    def _refuse_lower(self) -> None:
         system = self.program.system
         if system.known_minimizer is not None:
             reached = self.state[self.program.slots["x"], : 1024 if system.loss.rows < 1000 else 16].T

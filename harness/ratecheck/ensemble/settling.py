@@ -170,7 +170,7 @@ def waits(trial: Trial, rate: Sequence | None) -> dict[str, float]:
     return {
         "a formula in n": 64 * schedules_final_from(system, tolerance),
         "the claimed rate": 64 * settles_at(rate, tolerance) if rate else 1,
-        "the error within an epoch": 512 * system.epochs[0],
+        "the error within an epoch": max(512 * system.epochs[1], 128 * system.epochs[0]),
         "the method's memory": 512 * 4 * max(longest_memory(system), _momentum_time(system)),
     }
 

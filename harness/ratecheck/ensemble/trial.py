@@ -30,7 +30,7 @@ from ratecheck.model.system import Pace, System
 from ratecheck.results.result import count
 
 SHORTEST = 1 << 12  # three eightfold windows that start at n = 8
-FAR_PATHS = 128  # of a far run's first look, whose paths forget many times over
+FAR_PATHS = 128  # of a first look whose paths forget many times over: in a far run, or over long epochs
 USUAL_COST = 4096  # operations in a step; dearer steps get a smaller budget
 Watch = Mapping[str, Node | Tally]
 
@@ -61,7 +61,7 @@ class Trial:
         self.linear = self._linear(expectation and (quantile is None or not self.noisy))
         self.ledger = Ledger()
         self._engine: Engine | None = None
-        self._share = 1.0
+        self._cost = 1
         self._pool: Array | None = None
         self._program_at = functools.cache(self._lowered)
         self._expectation_at = functools.cache(self._expected)
@@ -130,7 +130,7 @@ class Trial:
         if self._engine is None:
             name, threads, executor = self.settings.engine, self.settings.threads, self.settings.executor
             self._engine = simulator(name, program.kernel, threads, executor, once=self.system.growing)
-            self._share = USUAL_COST / program.kernel.cost
+            self._cost = program.kernel.cost
         return program
 
     def _lowered(self, horizon: int) -> Program:
@@ -151,9 +151,20 @@ class Trial:
         return self._engine
 
     @property
+    def step_cost(self) -> int:
+        """About how many operations one path-step takes."""
+        if self._engine is None:
+            self.program({})
+        return self._cost
+
+    @property
     def budget(self) -> float:
         engine = self.engine
-        usual = 2**32 if self.system.growing else min(engine.budget, max(2**26, engine.budget * self._share))
+        usual = (
+            2**32
+            if self.system.growing
+            else min(engine.budget, max(2**26, engine.budget * USUAL_COST / self._cost))
+        )
         return self.settings.budget or self.settings.effort * usual
 
     @property
@@ -176,7 +187,9 @@ class Trial:
         if self.linear or not self.noisy:
             return 1
         usual = (
-            FAR_PATHS if self.system.pace else np.clip(self.budget // (2 * SHORTEST), 512, self.engine.paths)
+            FAR_PATHS
+            if self.system.pace or self.system.epochs[1] > 64
+            else np.clip(self.budget // (2 * SHORTEST), 512, self.engine.paths)
         )
         beyond = 0 if self.quantile is None else 40 / min(self.quantile, 1 - self.quantile)
         return int(max(usual, 64 * -(-beyond // 64)))
@@ -249,7 +262,8 @@ class Trial:
         """One for judging how the curve ends."""
         summed = not (self._dear or self.quantile or self.system.span.at is not None)
         watch = running_sum(self) if summed else {}
-        sparse = (summed or self.system.loss.rows > 1000) and not (self.linear or dense)
+        sparse = bool(summed or self.system.loss.rows > 1000) and not (self.linear or dense)
+        sparse |= bool(self.linear and self.settings.effort < 1 and not dense)  # one of many
         per_octave = 2 if self.system.horizon else 4 if sparse else 16
         n = grid(horizon or self.horizon, per_octave)
         if self.noisy and not (summed or self.linear or self.system.horizon):

@@ -86,7 +86,7 @@ def _roughness(run: Run, values: Array) -> float:
         return 0
     # Each pair has an odd and an even n, so a period of 2 cancels in its sum.
     third = np.diff(values[1::2] + values[:-1:2], 3, axis=0)
-    beyond_sampling = np.mean(third.mean(1) ** 2) - 4 * np.mean(third.var(1)) / run.paths
+    beyond_sampling = np.mean(third.mean(1) ** 2) - 4 * np.mean(third.var(1)) / third.shape[1]
     return float(np.sqrt(max(beyond_sampling, 0) / 40 / len(values)))
 
 

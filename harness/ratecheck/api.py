@@ -26,7 +26,7 @@ def check(
     """Judge a claim about an experiment: supported, refuted or inconclusive.
 
     With [vary] or a family it searches for a counterexample. With no claim, or only a metric, it measures the
-    rate and suggests one. docs/claims.md describes the settings. Bad input raises `InputError`.
+    rate and suggests one. docs/api.md describes the settings. Bad input raises `InputError`.
 
     >>> check("E[gap] = O(1/n)", Experiment(loss="x^2/2", step="0.3/n")).verdict
     <Verdict.REFUTED: 'refuted'>

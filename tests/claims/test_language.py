@@ -172,7 +172,7 @@ def test_the_sums_of_the_steps(step, sums):
         ("Q[gap, 1] <= 1", {}, "share from"),
         ("E[gap] <= 1", {"at": "1.5^k"}, "rising whole numbers"),
         ("E[gap] <= 1", {"at": 5, "from_": 9}, "none of these"),
-        ("E[gap] = O(1)", {"at": 5}, "formula in k"),
+        ("E[gap] = O(1)", {"at": 5}, "two values of n"),
         ("E[gap] = O(1)", {"step": "1/(n + k)"}, "could each be the step count"),
         ("E[gap] = O(1)", {"step": lambda n: 1 / (n - 1)}, "step is undefined at n = 1"),
         ("E[gap] = O(1)", {"step": lambda n: None}, "must give a number"),

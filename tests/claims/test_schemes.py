@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ratecheck import Experiment, check, sweep
+from ratecheck import Experiment, InputError, check, run, sweep
 
 CASES = [
     case
@@ -61,3 +61,33 @@ def test_a_draw_leaves_the_noise_as_it_was(seed):
     rule = {"update": ["x = x - step*g*where(uniform() < 2, 1, 0)"]}
     same = Experiment(loss="x^2 + sin(x)", step=0.1, to=50, versus={"rule": rule})
     assert check("x == versus", same, seed=seed).verdict == "supported"
+
+
+@pytest.mark.parametrize(
+    ("claim", "keys", "message"),
+    [
+        ("limit(E[gap]) = O(h) as h -> 0", {}, "no formula uses 'h'"),
+        ("limit(E[gap]) = O(h) as h -> 1", {"step": "h"}, "write an order in a parameter like"),
+        ("limit(E[gap]) = O(h) as h -> 0", {"step": "h", "vary": {"h": [0.1, 0.2]}}, "5 values"),
+        ("limit(E[gap]) = O(h/n) as h -> 0", {"step": "h"}, "unknown name 'n'"),
+        ("steps_to(E[gap]) = O(h) as h -> 0", {"step": "h"}, "write it like"),
+        ("sqrt(n)*x1 -> N(0, 4)", {}, "could take a variance"),
+        ("sqrt(n)*x1 -> normal(4)", {}, "standard deviation"),
+        ("sqrt(n)*x1 -> normal(0, 1)", {"noise": "none"}, "needs a standard deviation above 0, noise"),
+        ("E[gap] = o(1/n)", {}, "little o is for paths"),
+        ("E[gap] -> 1/n", {}, "unknown name 'n'"),
+        ("E[gap] -> 1", {"to": 100}, "'to' has an effect only"),
+        ("E[gap] = O(1/n)", {"at": [100]}, "two values of n"),
+    ],
+)
+def test_bad_claims_are_refused_by_name(claim, keys, message):
+    with pytest.raises(InputError, match=message):
+        check(claim, Experiment(**{"loss": "x^2/2", "step": "1/n", **keys}))
+
+
+def test_a_run_of_many_paths_keeps_only_groups(seed):
+    """The mean square of a running mean of n - 1 standard normals."""
+    result = run("dist_sq", Experiment(loss="x^2/2", step="1/n"), paths=200_001, steps=17, seed=seed)
+    assert result.paths == 200_001
+    assert result.curve.mean[-1] == pytest.approx(1 / 16, rel=5 * (2 / 200_001) ** 0.5)
+    assert result.curve.high[-1] - result.curve.mean[-1] == pytest.approx(1.96 * 1e-5**0.5 / 16, rel=0.1)

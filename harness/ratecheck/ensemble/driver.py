@@ -1,12 +1,14 @@
 """The one loop that hands jobs to engines."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
 from ratecheck.engines.engine import Engine
 from ratecheck.engines.gpu.device import GpuError
 from ratecheck.engines.jobs import Job, Outcome
+from ratecheck.engines.merging import advance_merged
 from ratecheck.ensemble.runs import T, Work
 
 Progress = Callable[[int], None]  # told of path-steps as they are done
@@ -22,7 +24,7 @@ def _finishing(works: Sequence[Work[T]], progress: Progress) -> Iterator[tuple[i
     outcomes: dict[int, Outcome | GpuError | None] = {}
     while waiting or outcomes:
         asked: dict[int, tuple[Engine, Job]] = {}
-        while outcomes or (waiting and len(asked) < min((e.together for e, _ in asked.values()), default=1)):
+        while outcomes or (waiting and _has_room(asked.values())):
             i, outcome = outcomes.popitem() if outcomes else (waiting.pop(), None)
             try:
                 with np.errstate(all="ignore"):  # overflow is a finding, and is looked for where it matters
@@ -35,9 +37,15 @@ def _finishing(works: Sequence[Work[T]], progress: Progress) -> Iterator[tuple[i
             outcomes |= zip(places, _advanced(engine, [asked[i][1] for i in places], progress), strict=True)
 
 
+def _has_room(asked: Collection[tuple[Engine, Job]]) -> bool:
+    """For one more piece of work. A job of a few paths without noise takes next to no memory."""
+    load = sum(1 if job.program.kernel.streams or len(job.ids) > 64 else 1 / 8 for _, job in asked)
+    return load < min((engine.together for engine, _ in asked), default=1)
+
+
 def _advanced(engine: Engine, jobs: list[Job], progress: Progress) -> Sequence[Outcome | GpuError]:
     """A GPU's refusal goes to the work that it concerns, which may have another engine."""
     try:
-        return engine.advance(jobs, progress)
+        return advance_merged(jobs, functools.partial(engine.advance, progress=progress))
     except GpuError as error:
         return [error] if len(jobs) == 1 else [_advanced(engine, [job], progress)[0] for job in jobs]

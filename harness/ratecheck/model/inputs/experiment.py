@@ -42,7 +42,7 @@ SYNONYMS = {
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Experiment:
-    """What to run. docs/claims.md describes each key; `from_` is the key `from`.
+    """What to run. docs/keys.md describes each key; `from_` is the key `from`.
 
     >>> Experiment(loss="x^2/2", step="0.3/n").keys()
     {'loss': 'x^2/2', 'step': '0.3/n', 'iterate': 'last'}

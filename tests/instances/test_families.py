@@ -96,3 +96,12 @@ def test_assumptions_about_the_domain():
     ]
     unbounded = [assumptions.bounded_domain, assumptions.bounded_gradients(100), assumptions.constant_step]
     assert len(assumptions.failed(unbounded, Experiment(loss="abs(x)", step="1/n"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("loss", "bounded"), [("log(1 + exp(-x))", True), ("1 - exp(-x^2)", True), ("max(x, 0)^2", False)]
+)
+def test_a_gradient_that_underflows_is_no_stationary_set(loss, bounded):
+    assert (
+        not assumptions.failed([assumptions.bounded_stationary_set], Experiment(loss=loss, step=1))
+    ) == bounded

@@ -100,6 +100,12 @@ def _second_moment(system: System) -> bool:
     return _levels_off(early / (1 + probes.grad_sq)) and bool(np.all(late <= 2 * early))
 
 
+def _has_bounded_stationary_set(system: System) -> bool:
+    """Far out the gradient is not 0, unless it has faded away until it underflows."""
+    grad_sq = _Probes(system).grad_sq
+    return bool(np.all((grad_sq[FAR] > 0).all(0) | ((grad_sq > 0) & (grad_sq < 1e-100)).any(0)))
+
+
 def _decreasing(system: System) -> bool:
     form = system.step_form
     n = np.unique(np.r_[1:1025, np.floor(2 ** np.arange(10, 20, 0.1))])
@@ -155,9 +161,7 @@ unbiased_noise = Assumption(
     "the noise has mean zero", lambda s: (s.noise.tail is None or s.noise.tail > 1) and not s.noise.in_epochs
 )
 nonnegative_loss = Assumption("the loss is not negative", lambda s: np.all(_Probes(s).values >= -1e-12))
-bounded_stationary_set = Assumption(
-    "the stationary set is bounded", lambda s: np.all(_Probes(s).grad_sq[FAR] > 0)
-)
+bounded_stationary_set = Assumption("the stationary set is bounded", _has_bounded_stationary_set)
 second_moment = Assumption("E|sampled gradient|² ≤ M′|gradient|² + a′", _second_moment)
 lipschitz_gradient = Assumption("the gradient is Lipschitz", lambda s: _lipschitz_constant(s) < np.inf)
 constant_momentum = Assumption("the momentum is a constant in [0, 1)", _constant_momentum)

@@ -9,7 +9,7 @@ from kernels import LONG, START, TALL
 from ratecheck import Experiment
 from ratecheck.engines.choice import simulator
 from ratecheck.engines.cpu import launch as cpu
-from ratecheck.engines.cpu import llvm_source, passes
+from ratecheck.engines.cpu import llvm_source, llvm_tile, passes
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import lower
 from ratecheck.engines.starting import first_job
@@ -33,6 +33,7 @@ def shortest_passes(monkeypatch):
     monkeypatch.setattr(cpu, "_compiled", cpu._compiled.__wrapped__)
     monkeypatch.setattr(llvm_source, "LONGEST", 1)
     monkeypatch.setattr(passes, "LONGEST_CHAIN", 12)
+    monkeypatch.setattr(llvm_tile, "LONG", 40)  # and most passes are functions of their own
 
 
 @pytest.mark.parametrize("name", LONG)

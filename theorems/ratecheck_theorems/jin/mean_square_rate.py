@@ -2,8 +2,8 @@
 
 It fails as printed. For steps n^-p with p < 1 the printed rate is O(ε_n), whatever its constant λ. But the
 assumptions admit a quartic minimum, where even without noise |∇g|² falls only as n^(-3(1-p)). The paper's
-"probability retention" is too vague to check; with no noise its two probabilities are 0 or 1, and can be
-matched. Under the Polyak–Łojasiewicz inequality |∇g|² ≥ κ(g - g*), the rate holds for every λ < κ/(1 - α).
+"probability retention" is too vague to check. With no noise its two probabilities are 0 or 1, and they match
+here only because the minimiser is moved to 10; read otherwise, it may exclude this example.
 """
 
 from hypothesis import strategies as st
@@ -51,8 +51,11 @@ theorem = Theorem(
     ),
     basis=DRIFT,
     tight=Tight(
-        "On a quadratic the rate is exact: it is a lower bound too.",
-        [Case(f"E[grad_sq] = Theta({RATE})", quad(0.5, "1/sqrt(n)", "gaussian(1)", let={"lam": 3.99}))],
+        "On a quadratic the rate is exact. Under steps c/n with cλ < 1, so is the limit on λ.",
+        [
+            Case(f"E[grad_sq] = Theta({RATE})", quad(0.5, step, "gaussian(1)", let={"lam": 3.99}))
+            for step in ("1/sqrt(n)", "0.1/n")
+        ],
     ),
     false_variant=Counterexample(
         "Momentum speeds the rate as printed, with λ = κ/(1 - α)².",

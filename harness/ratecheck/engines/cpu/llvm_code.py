@@ -1,5 +1,9 @@
 """A function in LLVM's language whose values are vectors, with one path in each lane."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ratecheck.engines.codegen import llvm
 from ratecheck.expr.ops import Op
 
@@ -45,6 +49,22 @@ class VectorFunction(llvm.LlvmFunction):
 
     def widen(self, value: str) -> str:
         return self.let(f"fpext {self.kind('f32')} {value} to {self.kind('f64')}")
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Print the body as a function of its own: LLVM's time grows faster than a function's length.
+
+        The body may use pointers and counts from outside, and nothing outside may use its values.
+        """
+        outside, block, self.lines, self.block = self.lines, self.block, [], "entry"
+        yield
+        text = "\n".join(self.lines)
+        own = set(re.findall(r"^(%\S+) =", text, re.M))
+        given = {name: kind for kind, name in re.findall(r"\b(ptr|i64) (%[\w.]+)", text) if name not in own}
+        args, name = ", ".join(f"{kind} {name}" for name, kind in given.items()), self.fresh("part")
+        head = f"define internal void @{name}({args}) nounwind alignstack(64)"
+        self.declarations.add(f"{head} {{\nentry:\n{text}\nret void\n}}")
+        self.lines, self.block = [*outside, f"call void @{name}({args})"], block
 
     def any(self, condition: str) -> str:
         return self.call(f"vector.reduce.or.v{self.width}i1", "i1", [(self.kind("bool"), condition)])

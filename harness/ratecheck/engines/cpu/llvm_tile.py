@@ -4,6 +4,7 @@ import math
 import operator
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,9 @@ from ratecheck.expr.ops import Op
 
 # What a loop over coordinates carries: its first value, and how it takes in the next coordinate.
 CARRIED = {Op.SUM: (0.0, operator.add), Op.PREFIX: (0.0, operator.add), Op.TOP: (-math.inf, larger)}
+
+
+LONG = 1500  # operations; longer code is printed so as to compile quickly
 
 
 @dataclass(frozen=True)
@@ -104,12 +108,15 @@ class TileFunction(VectorFunction):
         before = dict(self.rows)
         passes, rows = split(stores, before)
         self._scratch_rows = max(self._scratch_rows, self._held + rows)
+        is_long = not self._wide and sum(len(one.work) for one in passes) > LONG
         for one in passes:
             keeps = {node: self._scratch(self._held + row, node.dtype) for node, row in one.keeps.items()}
             self._pairs.clear()
-            self.width = min(self.lanes, self.register * (4 if self._wide else one.registers))
+            registers = 4 if self._wide else 1 if is_long and one.size == 1 else one.registers
+            self.width = min(self.lanes, self.register * registers)
             if one.size:
-                self._pass(one, keeps)
+                with self.apart() if is_long else nullcontext():
+                    self._pass(one, keeps)
             else:
                 self._matrix_pass(*next(iter(keeps.items())))
             self.rows |= keeps

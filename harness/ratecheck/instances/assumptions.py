@@ -103,7 +103,7 @@ def _second_moment(system: System) -> bool:
 def _has_bounded_stationary_set(system: System) -> bool:
     """Far out the gradient is not 0, unless it has faded away until it underflows."""
     grad_sq = _Probes(system).grad_sq
-    return bool(np.all((grad_sq[FAR] > 0).all(0) | ((grad_sq > 0) & (grad_sq < 1e-100)).any(0)))
+    return bool(np.all(grad_sq[FAR] > 0) or np.any((grad_sq > 0) & (grad_sq < 1e-100)))
 
 
 def _decreasing(system: System) -> bool:

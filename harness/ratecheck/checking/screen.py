@@ -33,6 +33,7 @@ STEPS, LONGER, FINALISTS = 1 << 10, 1 << 15, 256  # a claim about the limit rank
 HORIZONS = 6  # at most, where each is a run of its own
 SLACK = 12  # the log of how far under its limit a failing path may have fallen at first
 FLOOR = 1e-13  # of a path's first value: what is under it may be rounding
+OFF_SCALE = 700  # the log of a ratio that floats can barely hold
 Values = dict[str, float]
 
 
@@ -123,9 +124,9 @@ class _Runs:
         )
         limit = evaluate_at([self._limit], tiled, np.repeat(n, count))[0].reshape(len(n), count)
         with np.errstate(all="ignore"):
-            excess = np.where(np.isfinite(seen), np.log(np.maximum(seen, 1e-300) / limit), 700)
+            excess = np.where(np.isfinite(seen), np.log(np.maximum(seen, 1e-300) / limit), OFF_SCALE)
         counts = ~(abs(seen) <= FLOOR * abs(records[:2]).max(0)) | (self._sign < 0)
-        return self._sign * np.clip(np.nan_to_num(excess, nan=-700), -700, 700), counts
+        return self._sign * np.nan_to_num(excess, nan=-OFF_SCALE).clip(-OFF_SCALE, OFF_SCALE), counts
 
 
 def _along(axis: Range | list[float], shares: Array) -> Array:
@@ -165,16 +166,17 @@ class Screen:
         ]
         excess, counts = (np.vstack(part) for part in zip(*parts, strict=True))
         if self._pointwise:
-            return np.where(counts, excess, -700).max(0)
-        late = n[:, None] > np.where(counts, n[:, None], 0).max(0) / 4  # of the way down to the floor
+            return np.where(counts, excess, -OFF_SCALE).max(0)
+        last = np.where(counts, n[:, None], 1).max(0)
+        late = n[:, None] > last / 4  # of the way down to the floor
         highest, before = (
-            np.where(counts & part & (n[:, None] > 1), excess, -700).max(0) for part in (late, ~late)
+            np.where(counts & part & (n[:, None] > 1), excess, -OFF_SCALE).max(0) for part in (late, ~late)
         )
-        # One that has fallen far under where it began is not failing, however it ends.
-        return (
-            np.minimum(highest - before, highest - excess[:2].max(0) + SLACK) / np.log(4)
-            - self._settings.margin
-        )
+        # One that has fallen far under where it began is not failing, and the sooner it did the less so.
+        fallen = highest - excess[:2].max(0) + SLACK
+        score = np.where(fallen < 0, fallen + 8 * np.log(last / n[-1]), np.minimum(highest - before, fallen))
+        score = np.where(highest >= OFF_SCALE, OFF_SCALE, score)  # it overflowed, or its limit underflowed
+        return score / np.log(4) - self._settings.margin
 
     def worst(self, share: float = 1) -> tuple[Values, float]:
         """The highest score that differential evolution finds, with this share of the usual instances."""
@@ -196,6 +198,7 @@ class Screen:
         differential_evolution(
             loss,
             [(-0.1, 1.1)] * len(axes),
+            strategy="best1bin" if self._pointwise else "rand1bin",  # a cycle gives little sign of itself
             maxiter=generations,
             init=random.uniform(-0.1, 1.1, (GENERATION, len(axes))),
             tol=0,

@@ -39,7 +39,7 @@ def _pieces(u: str, side: str) -> str:
     near, middle, far, bend, gap = (f"{name}_{side}" for name in ("near", "middle", "far", "bend", "width"))
     return (
         f"{near}*max({u}, 0)^2/2 + ({middle} - {near})*{_ramp(u, bend)}"
-        f" + ({far} - {middle})*{_ramp(u, f'{bend} - {gap}')}"
+        f" + ({far} - {middle})*{_ramp(u, f'{bend}*(1 + {gap})')}"
     )
 
 
@@ -68,11 +68,18 @@ SMOOTH = [
         "R*where(index == 1, cos(angle), sin(angle))",
         2,
     ),
+    # The heavy ball cycles on these (Lessard, Recht and Packard, 2016).
+    Shape(
+        "a quadratic with a flatter band",
+        f"(x/R)^2/2 - (1 - curvature)*({_ramp('x/R', 'bend')} - {_ramp('x/R', 'bend*(1 + width)')})",
+        {"curvature": "0..1", "bend": "0.01..2", "width": "0.1..30"},
+    ),
     Shape(
         "a piecewise quadratic",
         f"{_pieces('x/R', 'right')} + {_pieces('-x/R', 'left')}",
         {f"{name}_{side}": "0..1" for side in SIDES for name in ("near", "middle", "far")}
-        | {f"{name}_{side}": "0.001..2" for side in SIDES for name in ("bend", "width")},
+        | {f"bend_{side}": "0.001..2" for side in SIDES}
+        | {f"width_{side}": "0.1..30" for side in SIDES},
     ),
     Shape(
         "a sum of ridges",

@@ -49,7 +49,7 @@ def threads() -> None:
 def compiling(engine: str) -> None:
     with tempfile.TemporaryDirectory() as cache:
         options = {
-            "env": {**os.environ, "RATECHECK_CACHE": cache, "CUDA_CACHE_DISABLE": "1"},
+            "env": {**os.environ, "RATECHECK_CACHE": cache, "TRITON_CACHE_DIR": cache},
             "cwd": os.path.dirname(os.path.abspath(__file__)),
         }
         new, again = (
@@ -86,7 +86,7 @@ def crossover(engine: str) -> None:
         ("separable", "sum(x^2 + 3*sin(x)^2)", (32, 512, 8192)),
         ("dense", "dot(x, H @ x)/2", (64, 512, 2048)),
     ):
-        for d in sizes if engine == "cpu" else (128, 1024):
+        for d in sizes if engine == "cpu" else (48, 64):
             keys = {
                 "loss": loss,
                 "start": [1] * d,
@@ -114,5 +114,5 @@ if __name__ == "__main__":
     interrupt(chosen)
     interrupt("torch")
     with tempfile.TemporaryDirectory() as empty:
-        os.environ.update(RATECHECK_CACHE=empty, CUDA_CACHE_DISABLE="1")
+        os.environ.update(RATECHECK_CACHE=empty, TRITON_CACHE_DIR=empty)
         crossover(chosen)

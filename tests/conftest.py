@@ -27,39 +27,18 @@ def seed(request):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         try:
-            device.device()
+            device.place()
         except device.GpuError as error:
             pytest.skip(error.cause)
 
 
-@pytest.fixture
-def driver(monkeypatch):
-    """The emulator, in the place of NVIDIA's driver."""
-    import gpu_emulator
+@pytest.fixture(params=["interpreter", pytest.param("device", marks=pytest.mark.gpu)])
+def gpu(request, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", str(int(request.param == "interpreter")))
     from ratecheck.engines.gpu import launch
 
-    if not hasattr(gpu_emulator.libc, "pthread_barrier_wait"):
-        pytest.skip("the emulator needs the C library's barriers")
-    emulated = gpu_emulator.Driver()
-    monkeypatch.setattr(device, "is_present", lambda: True)
-    monkeypatch.setattr(device, "_driver", lambda: emulated)
-    monkeypatch.setattr(device, "opened", None)
-    monkeypatch.setattr(launch, "ptx", str.encode)
-    return emulated
-
-
-@pytest.fixture(params=["emulator", pytest.param("device", marks=pytest.mark.gpu)])
-def gpu(request):
-    if request.param == "emulator":
-        request.getfixturevalue("driver")
-    return request.param
-
-
-@pytest.fixture(params=["cpu", "emulator", pytest.param("device", marks=pytest.mark.gpu)])
-def compiled_engine(request):
-    if request.param == "emulator":
-        request.getfixturevalue("driver")
-    return "cpu" if request.param == "cpu" else "gpu"
+    return launch
 
 
 @pytest.fixture(scope="session", autouse=True)

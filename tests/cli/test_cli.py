@@ -1,5 +1,6 @@
 import importlib.metadata
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -292,8 +293,10 @@ def test_an_interrupt_ends_an_endless_run_and_keeps_what_was_finished(tmp_path, 
     assert [result["id"] for result in json.loads((tmp_path / "r.json").read_text())["results"]] == ["short"]
 
 
-@pytest.mark.parametrize("engine", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("engine", ["cpu", "gpu"])
 def test_an_interrupt_does_not_wait_for_the_compiler(tmp_path, engine):
+    if engine == "gpu":
+        pytest.importorskip("triton")
     code = f"""
 import pathlib, threading
 from ratecheck import cli
@@ -302,7 +305,7 @@ engine._compiled = lambda *_: pathlib.Path("compiling").touch() or threading.Eve
 cli.main()
 """
     words = ["-c", code, *f"run gap --loss x^2 --step 0.1 --engine {engine}".split()]
-    interrupt(words, tmp_path / "compiling")
+    interrupt(words, tmp_path / "compiling", env={**os.environ, "TRITON_INTERPRET": "1"})
 
 
 def test_every_key_has_a_flag_that_replays(tmp_path):

@@ -5,12 +5,13 @@ import os
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 from ratecheck.engines.engine import Engine
+from ratecheck.engines.gpu.device import GpuError, place
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Kernel
 from ratecheck.errors import InputError
 
 NAMES = ("auto", "cpu", "gpu", "torch", "exact")
-LAUNCH = 0.2  # seconds that a GPU should take for one stretch
+LONGEST = 100_000  # instructions of a GPU's straight-line code
 
 
 def cores() -> int:
@@ -18,8 +19,8 @@ def cores() -> int:
 
 
 @functools.cache
-def _threads(count: int, purpose: str = "cpu") -> Executor:
-    return ThreadPoolExecutor(count, thread_name_prefix=f"ratecheck-{purpose}")
+def _threads(count: int) -> Executor:
+    return ThreadPoolExecutor(count, thread_name_prefix="ratecheck")
 
 
 def simulator(
@@ -40,6 +41,10 @@ def simulator(
     if kernel.opaque:
         raise InputError(f"the {name} engine needs a formula as the loss; use the torch engine")
     if name == "gpu":
+        if kernel.length > LONGEST:
+            raise GpuError("this experiment is too large for its kernels, and may suit the torch engine")
+        if not executor:
+            place()
         return _gpu(executor)
     return _whole(None, executor) if once else _cpu(threads or cores(), executor)
 
@@ -72,30 +77,19 @@ def _cpu_on(executor: Executor, workers: int, patience: int) -> Engine:
 
 
 @functools.cache
-def _gpu(cluster: Executor | None) -> Engine:
-    """Without a cluster, one thread waits for the card, while the caller works out the next schedule."""
+def _gpu(executor: Executor | None) -> Engine:
     from ratecheck.engines.gpu import launch as gpu
 
     def span(job: Job, paths: int) -> float:
-        return LAUNCH / gpu.seconds(job.program.kernel, paths, here=not cluster)
+        return 1e12 / (job.program.kernel.cost * max(paths, 1 << 16))
 
-    executor = cluster or _threads(1, "gpu")
     return Engine(
-        "gpu",
-        gpu.run,
-        executor,
-        lambda _: 1 << 18,
-        span,
-        paths=4096,
-        budget=2**36,
-        memory=2**30,
-        together=32,
-        batched=not cluster,
+        "gpu", gpu.run, executor, lambda _: 1 << 18, span, paths=4096, budget=2**36, memory=2**30, together=32
     )
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has the pools, but not their threads
-    for _pools in (_threads, _local_cpu, _gpu):
+    for _pools in (_threads, _local_cpu):
         os.register_at_fork(after_in_child=_pools.cache_clear)
 
 

@@ -20,7 +20,7 @@ from typing import Any
 from ratecheck.errors import InputError, RunError, missing_extra
 
 PATIENCE = 30.0  # seconds for a scheduler to answer, and for a cluster with no workers to get one
-LIBRARIES = {"torch": ("torch",)}  # that fix an engine's bits, beside the usual
+LIBRARIES = {"torch": ("torch",), "gpu": ("torch", "triton")}  # that fix an engine's bits, beside the usual
 LOST = "the Dask scheduler was lost, or cancelled the work; restart it and its workers, and run again"
 SAME = "install the same code and libraries on every machine, and restart the workers"
 

@@ -29,7 +29,6 @@ class Engine:
     budget: int  # path-steps for one check, unless the user sets another
     memory: int  # bytes of state and records for one check
     together: int  # checks that run side by side
-    batched: bool = False  # the executor gets one stretch of each job, all in one call
 
     def advance(self, jobs: Sequence[Job], progress: Callable[[int], None] = lambda _: None) -> list[Outcome]:
         """Run the jobs, reporting path-steps as they are done. No split changes a result."""
@@ -76,15 +75,14 @@ class Engine:
                 )
                 for p in ranges
             ]
-            yield from [parts] if self.executor and not self.batched else ([part] for part in parts)
+            yield from [parts] if self.executor else ([part] for part in parts)
 
     @contextmanager
     def _started(self, stretches: list[Stretch]) -> Iterator[Iterable[Outcome]]:
         if self.executor is None:
             yield self.run(stretches)
             return
-        batches = [stretches] if self.batched else [[stretch] for stretch in stretches]
-        calls = [functools.partial(self.run, batch) for batch in batches]
+        calls = [functools.partial(self.run, [stretch]) for stretch in stretches]
         with spread(self.executor, self.name, calls) as results:
             yield itertools.chain.from_iterable(results)
 

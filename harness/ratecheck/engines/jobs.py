@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ratecheck.engines.lowering import Kernel, Program
 from ratecheck.expr.ops import Array
 
@@ -36,3 +38,9 @@ class Stretch:
 class Outcome:
     state: Array
     records: Array  # (checkpoints, outputs, paths)
+
+
+def padded(array: Array, multiple: int) -> Array:
+    """With the last path repeated, up to a whole number of tiles."""
+    extra = -array.shape[-1] % multiple
+    return np.concatenate([array, np.repeat(array[..., -1:], extra, axis=-1)], axis=-1) if extra else array

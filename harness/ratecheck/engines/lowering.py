@@ -60,15 +60,18 @@ class Kernel:
     def widest(self) -> int:
         """The most numbers that one path has in a single value."""
         return max(
-            node.size * rows
-            for node, rows in rows_of(self.update + self.outputs).items()
-            if node.varies & PATH
+            node.size * rows for node, rows in _rows(self.update + self.outputs).items() if node.varies & PATH
         )
 
     @functools.cached_property
     def operations(self) -> int:
         """About how many calls one step takes on whole tensors."""
         return sum(bool(node.args) + 30 * (node.op == Op.OPAQUE) for node in graph.order(self.update)) + 1
+
+    @functools.cached_property
+    def length(self) -> int:
+        """About how many instructions the kernel has as straight-line code."""
+        return _work(self.update, loops=False) + _work(self.outputs, loops=False)
 
     @functools.cached_property
     def cost(self) -> int:
@@ -81,19 +84,19 @@ class Kernel:
         return _work(self.outputs)
 
 
-def rows_of(roots: Iterable[Node]) -> dict[Node, int]:
-    """For how many data rows each node is computed."""
+def _rows(roots: Iterable[Node], loops: bool = True) -> dict[Node, int]:
+    """For how many data rows each node is computed. A loop over all rows counts as one, unless `loops`."""
     rows: dict[Node, int] = {}
     for node in graph.order(roots):
         rows[node] = max((rows[arg] for arg in node.args), default=1) if node.varies & ROW else 1
-        if node.op in (Op.SAMPLED_ROW, Op.EVERY_ROW):
+        if node.op == Op.SAMPLED_ROW or (node.op == Op.EVERY_ROW and loops):
             rows[node] = node.args[0].size if node.args else node.data
     return rows
 
 
-def _work(roots: tuple[Node, ...]) -> int:
+def _work(roots: tuple[Node, ...], loops: bool = True) -> int:
     work = 1
-    for node, rows in rows_of(roots).items():
+    for node, rows in _rows(roots, loops).items():
         general_power = node.op == Op.POW and (node.args[1].literal or 0.1) % 0.5
         weight = (
             SERIES if node.op in COSTLY or general_power else node.op not in (Op.CONST, Op.NUMBER, Op.INDEX)

@@ -11,9 +11,10 @@ from ratecheck.engines.gpu import device
 from ratecheck.engines.jobs import Job
 from ratecheck.engines.lowering import Kernel
 
-PATIENCE = 1.5  # seconds: about what it takes to start a GPU and to compile a check's kernels for it
+PATIENCE = 10  # seconds: about what it takes to load torch and to compile a check's kernels with Triton
+QUICK_TO_COMPILE = 3_500  # instructions of straight-line code
 PER_LANE = 3.5e9  # of `Kernel.cost` that a core does in a second, for each double in its vector registers
-MANY, GAIN = 1 << 15, 2  # a card is worth the move if it runs this many paths so many times as fast
+GAIN = 4  # a card is worth the move if it has this many times the processor's lanes of float64
 
 
 def may_move(engine: str, threads: int | None, executor: Executor | None = None) -> bool:
@@ -39,7 +40,7 @@ class Patience:
 
 
 def refuse_slow_card(kernel: Kernel) -> None:
-    from ratecheck.engines.gpu.launch import seconds
-
-    if GAIN * seconds(kernel, MANY) > _cpu_seconds(kernel.cost, MANY):
-        raise device.GpuError(f"the {device.device().card.name} would be little or no faster")
+    if kernel.length > QUICK_TO_COMPILE:
+        raise device.GpuError("compiling so large an experiment for the GPU would take too long")
+    if (card := device.card()).float64 < GAIN * cores() * native.register():
+        raise device.GpuError(f"the {card.name} would be little or no faster")

@@ -81,7 +81,6 @@ class Op(enum.StrEnum):
     CAST = enum.auto()
     BITCAST = enum.auto()
     RARELY = enum.auto()
-    LOG2 = enum.auto()
     GUARDED = enum.auto()
     ADD_PRODUCT = enum.auto()
     SUB_PRODUCT = enum.auto()

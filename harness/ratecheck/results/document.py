@@ -35,7 +35,7 @@ class Document:
 def environment() -> dict[str, str]:
     """The versions and the hardware. A library that was never loaded had no part in the results."""
     found = {"python": platform.python_version()}
-    for name in ("ratecheck", *filter(sys.modules.__contains__, ("numpy", "llvmlite", "torch"))):
+    for name in ("ratecheck", *filter(sys.modules.__contains__, ("numpy", "llvmlite", "torch", "triton"))):
         version = getattr(sys.modules.get(name), "__version__", None)
         found[name] = str(
             version or next((d.version for d in importlib.metadata.distributions(name=name)), "")
@@ -43,9 +43,7 @@ def environment() -> dict[str, str]:
     found["system"] = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     if native := sys.modules.get("ratecheck.engines.cpu.native"):
         found["processor"] = native.processor()[0]
-    if (gpu := sys.modules.get("ratecheck.engines.gpu.device")) and gpu.opened:
-        found["gpu"] = gpu.opened.card.name
-    elif (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         found["gpu"] = torch.cuda.get_device_name()
     return found
 

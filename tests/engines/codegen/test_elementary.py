@@ -11,6 +11,7 @@ from ratecheck.engines.lowering import lower
 from ratecheck.model.build import read_system
 from ratecheck.model.metrics import metric_of
 
+ENGINES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
 random = np.random.default_rng(0)
 
 
@@ -54,27 +55,28 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("formula", CASES)
-def test_error_in_ulp(formula, compiled_engine):
+def test_error_in_ulp(formula, engine):
     function, args, most = CASES[formula]
     with mpmath.workprec(1200 if "sin" in formula or "cos" in formula else 120):
         exact = np.array([float(function(*map(mpmath.mpf, point))) for point in zip(*args, strict=True)])
-    assert np.max(abs(on_engine(compiled_engine, formula, *args) - exact) / np.spacing(abs(exact))) <= most
+    assert np.max(abs(on_engine(engine, formula, *args) - exact) / np.spacing(abs(exact))) <= most
 
 
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "cos", "tanh", "sqrt", "sign", "abs", "floor", "ceil"])
-def test_special_values(name, compiled_engine):
+def test_special_values(name, engine):
     x = np.array([0, -1, 1, 800, -800, np.inf, -np.inf, np.nan])
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(
-            on_engine(compiled_engine, f"{name}(x1)", x), getattr(np, name)(x), rtol=1e-15
-        )
+        np.testing.assert_allclose(on_engine(engine, f"{name}(x1)", x), getattr(np, name)(x), rtol=1e-15)
 
 
-def test_special_powers(compiled_engine):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_special_powers(engine):
     x, y = (
         grid.ravel()
         for grid in np.meshgrid([0, 1, -1, -2, 0.5, 1e300, np.inf, np.nan], [0, 1, 2, 3, -3, 0.5, -0.5])
     )
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(on_engine(compiled_engine, "x1^x2", x, y), x**y, rtol=1e-15)
+        np.testing.assert_allclose(on_engine(engine, "x1^x2", x, y), x**y, rtol=1e-15)

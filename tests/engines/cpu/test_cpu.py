@@ -133,6 +133,14 @@ def test_a_child_forked_while_a_thread_holds_a_lock_can_compile(programs, simula
     assert runs()
 
 
+def test_a_forked_child_has_compilers_for_the_gpu():
+    pytest.importorskip("triton")
+    from ratecheck.engines.gpu import launch as gpu
+
+    list(gpu._compilers().map(time.sleep, [0.05] * os.cpu_count()))
+    assert holds_in_a_forked_child(lambda: gpu._compilers().submit(abs, -2).result() == 2)
+
+
 def test_an_interrupt_ends_the_wait_of_a_fork_for_the_compiler():
     code = f"""
 import os, signal, threading, time

@@ -10,7 +10,6 @@ import pytest
 import ratecheck
 from ratecheck import Experiment, InputError, check, run
 from ratecheck.engines import choice
-from ratecheck.engines.gpu import device
 from ratecheck.engines.starting import first_job
 
 
@@ -124,8 +123,7 @@ def test_a_verdict_on_a_function(torch, rate, verdict, seed):
 
 
 def test_it_needs_no_gpu_extra(torch, programs, simulate, monkeypatch):
-    monkeypatch.setattr(device, "opened", None)
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    monkeypatch.setitem(sys.modules, "triton", None)
     program = programs("sgd")
     np.testing.assert_allclose(simulate(program, "torch").records, simulate(program).records, rtol=1e-9)
 

@@ -6,7 +6,7 @@ Each is within a few ulp over its whole range; tests/engines/codegen/test_elemen
 import functools
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -145,7 +145,7 @@ def _pow(x: Node, y: Node) -> Node:
     return where(x < 0, where(whole_power, where(odd, -value, value), math.nan), value)
 
 
-def reduced_sine(r: Node) -> Node:
+def _reduced_sine(r: Node) -> Node:
     """Of an angle from -pi/2 to pi/2."""
     return fma(r * r * r, polynomial(r * r, _terms("sin")), r)
 
@@ -156,7 +156,7 @@ def _wave(name: Op, x: Node) -> Node:
     turns, r = rounded - ROUND if name is Op.SIN else rounded - ROUND - 0.5, x
     for part in PI:
         r = fma(turns, -part, r)
-    value = _float(apply(Op.XOR, _bits(reduced_sine(r)), apply(Op.SHL, _bits(rounded), 63)))
+    value = _float(apply(Op.XOR, _bits(_reduced_sine(r)), apply(Op.SHL, _bits(rounded), 63)))
     return apply(Op.RARELY, abs(x) > REDUCIBLE, x, value, data=name)
 
 
@@ -190,12 +190,13 @@ FORMS: dict[Op, Callable[..., Node]] = {
 }
 
 
-def expand(roots: Sequence[Node]) -> list[Node]:
-    """Replace each function that is no instruction by its form, which may use others."""
+def expand(roots: Sequence[Node], native: Collection[Op] = ()) -> list[Node]:
+    """Replace each function that the target lacks by its form, which may use others."""
+    forms = {name: form for name, form in FORMS.items() if name not in native}
 
     def replace(node: Node, args: list[Node]) -> Node:
-        return FORMS[node.op](*args) if node.op in FORMS else graph.rebuild(node, args)
+        return forms[node.op](*args) if node.op in forms else graph.rebuild(node, args)
 
-    while any(node.op in FORMS for node in graph.order(roots)):
+    while any(node.op in forms for node in graph.order(roots)):
         roots = graph.rewrite(roots, replace)
     return list(roots)

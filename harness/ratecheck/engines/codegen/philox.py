@@ -43,13 +43,6 @@ def _unit(word: Node) -> Node:
     return fma(_cast(apply(Op.SHR, word, 1), "f32"), 2.0**-31, 2.0**-32)
 
 
-def _native_pair(first: Node, second: Node) -> tuple[Node, Node]:
-    """The same pair from a GPU's own functions. Its logarithm can err upwards past 0."""
-    radius = apply(Op.SQRT, abs(apply(Op.LOG2, _unit(first))) * (2 * math.log(2)))
-    angle = _cast(second, "f32") * (math.pi * 2.0**-31)
-    return radius * apply(Op.COS, angle), radius * apply(Op.SIN, angle)
-
-
 def _normal_pair(first: Node, second: Node) -> tuple[Node, Node]:
     """Box and Muller's pair, in float32. The largest possible value is 6.66."""
     u = apply(Op.BITCAST, _unit(first), data="i32")
@@ -67,14 +60,13 @@ def _normal_pair(first: Node, second: Node) -> tuple[Node, Node]:
 
 
 @functools.cache
-def block(source: str, stream: int = 0, native: bool = False) -> tuple[Node, ...]:
+def block(source: str, stream: int = 0) -> tuple[Node, ...]:
     """The numbers of one block, in terms of the `INPUTS`."""
     counter = (PATH_ID, BLOCK_LOW, BLOCK_HIGH, const(stream, "word"))
     words = philox(counter, (KEY_LOW, KEY_HIGH))
     if source == "normal":
         a, b, c, d = (_cast(word, "i32") for word in words)
-        pair = _native_pair if native else _normal_pair
-        return (*pair(a, b), *pair(c, d))
+        return (*_normal_pair(a, b), *_normal_pair(c, d))
     if source == "coarse":
         return tuple(_signed(word, 0) + 2.0**-32 for word in words)
     # The second word's top 21 bits and then a 1 go under the first word's 32.
@@ -112,13 +104,8 @@ class Stream:
         return block(self.source)[0].dtype
 
     @property
-    def size(self) -> int:
-        """The bytes of one number."""
-        return int(self.dtype[1:]) // 8
-
-    @property
     def stride(self) -> int:
-        """Long steps take whole blocks."""
+        """Long steps take whole blocks, so that a GPU thread never holds several steps' numbers for them."""
         return self.count if self.count < 8 else self.count + -self.count % self.per_block
 
     @property

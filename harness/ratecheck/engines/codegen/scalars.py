@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 
@@ -10,13 +11,13 @@ from ratecheck.expr.graph import Node
 from ratecheck.expr.ops import Op
 
 
-def scalarise(roots: Sequence[Node], longest: int) -> list[Node]:
+def scalarise(roots: Sequence[Node], longest: float = math.inf) -> list[Node]:
     """The coordinates of all the roots, in order.
 
     What is to be printed as a loop stays whole: a vector or a minibatch that is longer than `longest`, and a
     mean over all data rows.
     """
-    roots = batches_written_out(roots, longest)
+    roots = graph.rewrite(roots, functools.partial(_write_out_batch, longest))
     parts: dict[Node, list[Node]] = {}
 
     def coordinates(node: Node) -> list[Node]:
@@ -64,12 +65,7 @@ def _add_up(terms: Sequence[Node]) -> Node:
     )
 
 
-def batches_written_out(roots: Sequence[Node], longest: int) -> list[Node]:
-    """With each mean over a minibatch of at most this size as a plain sum."""
-    return graph.rewrite(roots, functools.partial(_write_out_batch, longest))
-
-
-def _write_out_batch(longest: int, node: Node, args: list[Node]) -> Node:
+def _write_out_batch(longest: float, node: Node, args: list[Node]) -> Node:
     if node.op != Op.MEAN_ROWS or args[1].op != Op.SAMPLED_ROW or args[1].args[0].size > longest:
         return graph.rebuild(node, args)
     term, row = args

@@ -13,7 +13,7 @@ from ratecheck.engines.cpu import native
 from ratecheck.engines.cpu.llvm_noise import fill_source
 from ratecheck.engines.cpu.llvm_source import LANES, kernel_source
 from ratecheck.engines.cpu.llvm_tile import Code
-from ratecheck.engines.jobs import Outcome, Stretch
+from ratecheck.engines.jobs import Outcome, Stretch, padded
 from ratecheck.engines.lowering import Kernel
 from ratecheck.expr.ops import Array
 
@@ -49,12 +49,6 @@ def _filler(source: str, stream: int, register: int, lanes: int) -> tuple[native
 
 def _loaded(code: Code) -> tuple[native.Compiled, Code]:
     return native.Compiled(code.text, code.name), code
-
-
-def padded(array: Array, multiple: int) -> Array:
-    """With the last path repeated, up to a whole number of tiles."""
-    extra = -array.shape[-1] % multiple
-    return np.concatenate([array, np.repeat(array[..., -1:], extra, axis=-1)], axis=-1) if extra else array
 
 
 def run(stretches: Sequence[Stretch]) -> list[Outcome]:

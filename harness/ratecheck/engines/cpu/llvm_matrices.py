@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from ratecheck.engines.cpu.llvm_code import VectorFunction
+from ratecheck.engines.cpu.llvm_code import LlvmFunction
 
 BLOCK = 4  # rows of a product at a time: with two registers of sums for each, no multiplier waits
 
 
-def product(width: int, lanes: int, rows: int, columns: int, across: int, down: int) -> VectorFunction:
+def product(width: int, lanes: int, rows: int, columns: int, across: int, down: int) -> LlvmFunction:
     """A matrix times a tile's vectors. In a function of its own, its sums are never spilled."""
-    f = VectorFunction(f"product.{rows}.{columns}.{across}", "matrix given entries", "", width)
+    f = LlvmFunction(f"product.{rows}.{columns}.{across}", "matrix given entries", "", width)
+    kind = f.vector("f64")
 
     def block(first: str, count: int) -> None:
         matrix = f.at("%matrix", f.let(f"mul i64 {first}, {down}"))
@@ -21,7 +22,7 @@ def product(width: int, lanes: int, rows: int, columns: int, across: int, down: 
                 column = f.at(matrix, f.let(f"mul i64 {j}, {across}"))
                 for i, running in enumerate(sums):
                     args = (f.broadcast(column, i * down), value, running[1])
-                    running.append(f.intrinsic("fma", args))
+                    running.append(f.call(f"fma.v{width}f64", kind, [(kind, arg) for arg in args]))
             for i, running in enumerate(sums):
                 f.write(running[1], f.at(entries, lane), i * lanes)
 
@@ -34,10 +35,10 @@ def product(width: int, lanes: int, rows: int, columns: int, across: int, down: 
     return f
 
 
-def offsets(f: VectorFunction, row: str, width: int) -> list[str]:
+def offsets(f: LlvmFunction, row: str, width: int) -> list[str]:
     """Where each lane's row starts, in a table of this width."""
-    integers = f.kind("i32")
-    rows = f.let(f"fptosi {f.kind('f64')} {row} to {integers}")
+    integers = f.vector("i32")
+    rows = f.let(f"fptosi {f.vector('f64')} {row} to {integers}")
     starts = f.let(f"mul {integers} {rows}, {f.constant(width, 'i32')}")
     return [
         f.let(f"zext i32 {f.let(f'extractelement {integers} {starts}, i32 {lane}')} to i64")
@@ -45,7 +46,7 @@ def offsets(f: VectorFunction, row: str, width: int) -> list[str]:
     ]
 
 
-def two_columns(f: VectorFunction, starts: Sequence[str], column: str) -> list[str]:
+def two_columns(f: LlvmFunction, starts: Sequence[str], column: str) -> list[str]:
     """Of each lane's own row. Loading pairs and transposing them beats a gather for each."""
     pairs = [f.let(f"load <2 x double>, ptr {f.at(column, start)}, align 8") for start in starts]
 

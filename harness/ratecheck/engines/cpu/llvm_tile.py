@@ -8,11 +8,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from ratecheck.engines.codegen.llvm import Values
+from ratecheck.engines.codegen.printer import Values
 from ratecheck.engines.codegen.rows import before_loop, means_in_turn
 from ratecheck.engines.codegen.scalars import larger, strides
 from ratecheck.engines.cpu import llvm_matrices
-from ratecheck.engines.cpu.llvm_code import VectorFunction
+from ratecheck.engines.cpu.llvm_code import LlvmFunction
 from ratecheck.engines.cpu.passes import REDUCTIONS, Pass, Store, same_in_all_lanes, split
 from ratecheck.expr import graph
 from ratecheck.expr.graph import PATH, ROW, Node
@@ -52,7 +52,7 @@ class Code:
     buffer: int  # and for random numbers
 
 
-class TileFunction(VectorFunction):
+class TileFunction(LlvmFunction):
     """A function of these pointers, of `%scratch` for its own use, and of these integers.
 
     Its caller says where the leaves are: in `rows`, or if they are the same in all lanes, in `shared`.
@@ -100,7 +100,7 @@ class TileFunction(VectorFunction):
         """The count, or 0 if the condition holds in no lane."""
         self.sweep([(place := self._new_place(graph.ONE), graph.where(condition, 1, 0))])
         self.width, holding = self.lanes, self._address(self.rows[place], "0", 0)
-        lanes = self.let(f"fcmp one {self.kind('f64')} {self.read(holding, 0)}, zeroinitializer")
+        lanes = self.let(f"fcmp one {self.vector('f64')} {self.read(holding, 0)}, zeroinitializer")
         return self.let(f"select i1 {self.any(lanes)}, i64 {count}, i64 0")
 
     def sweep(self, stores: Sequence[Store]) -> None:

@@ -1,7 +1,7 @@
 """The `torch` engine's back end: what torch spells otherwise than NumPy."""
 
-import contextlib
 import functools
+import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +11,6 @@ from ratecheck.engines.codegen.fusing import fused
 from ratecheck.engines.codegen.philox import Stream
 from ratecheck.engines.cpu import launch as cpu
 from ratecheck.engines.eager.arrays import Library, advance
-from ratecheck.engines.gpu.device import GpuError, is_present
 from ratecheck.engines.jobs import Outcome, Stretch
 from ratecheck.errors import missing_extra
 from ratecheck.expr import graph
@@ -64,14 +63,10 @@ class Tensors(Library):
     def random(self, stream: Stream, stretch: Stretch, first: int, blocks: int) -> Any:
         """Made on the GPU where the gpu engine can run, and else copied there."""
         wanted = stream, stretch.seed, stretch.ids, first, blocks
-        if self.device == "cuda" and is_present():
+        if self.device == "cuda" and importlib.util.find_spec("triton"):
             from ratecheck.engines.gpu import launch as gpu
 
-            dtype = torch.float32 if stream.dtype == "f32" else torch.float64
-            buffer = torch.empty((blocks * stream.per_block, len(stretch.ids)), dtype=dtype, device="cuda")
-            with contextlib.suppress(GpuError):
-                gpu.fill(buffer.data_ptr(), *wanted)
-                return buffer.double()
+            return gpu.numbers(*wanted).double()
         return torch.from_numpy(cpu.numbers(*wanted)).to(self.device).double()
 
 

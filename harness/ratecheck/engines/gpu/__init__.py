@@ -1,1 +1,1 @@
-"""The `gpu` engine: LLVM code for the threads of an NVIDIA GPU."""
+"""The `gpu` engine: kernels in Triton."""

@@ -1,17 +1,53 @@
 """Driving an optimiser through a scenario, and keeping everything that went in and came out."""
 
 import dataclasses
-import math
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ratecheck.auditing.scenarios import FACTORS, SCENARIOS, Scenario
-from ratecheck.auditing.subject import Factory, Subject, described, isolated, load_factory, torch
+from ratecheck.auditing.loop import Loop
+from ratecheck.auditing.scenarios import FACTORS, KNOWN, Scenario
+from ratecheck.auditing.subject import (
+    Factory,
+    Subject,
+    described,
+    isolated,
+    load_factory,
+    on_purpose,
+    seed_globally,
+    torch,
+)
 from ratecheck.errors import unknown
 from ratecheck.expr.ops import Array
+
+FINEST = 1e-14  # a float64 implementation may order its sums in any way
+SINGLE = 2.0**-23  # coefficients are kept in float32 at worst
+SCHEDULER = 1e-9  # recursive schedulers lose this much of the rate
+SAFETY = 4  # a tolerance is this many times the spread that rounding was seen to cause
+
+
+@dataclass(frozen=True)
+class Raised:
+    error: Exception
+    on_purpose: bool
+    by_scheduler: bool
+
+    def __str__(self) -> str:
+        return described(self.error)
+
+
+@dataclass(frozen=True)
+class Recast:
+    """A tensor of the state that came back from a checkpoint in another dtype."""
+
+    step: int
+    key: str
+    old: str
+    new: str
+    widened_scalar: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,132 +61,207 @@ class Trace:
     rate: Array  # as it stood in the group, which a scheduler changes
     tensor: Array  # of each coordinate
     epsilon: Array  # of its dtype
+    smallest: Array  # the gap between its dtype's numbers near 0
     state_epsilon: Array  # of the coarsest dtype in its state, but no coarser than its own
     options: dict[str, Array]  # factors on the rule's coefficients
-    settings: dict[str, float]  # the numbers in its first group, which hint at its coefficients
-    raised: str | None  # in the step after the last
+    settings: dict[str, Any]  # the numbers in its first group, which hint at its coefficients
+    raised: Raised | None  # in the step after the last
     cycled: Sequence[str]  # the options that its scheduler changes
     stalled: str | None  # a counter that did not keep up
+    single_rate: bool  # its groups hold the rate as a float32 tensor
+    recast: Sequence[Recast]
+    closure_calls: int
+    returns_loss: bool  # the one that its closure gave
 
     def place(self, coordinate: int) -> tuple[int, int]:
         """The tensor, and the element in it."""
         tensor = int(self.tensor[coordinate])
         return tensor, coordinate - int(np.argmax(self.tensor == tensor))
 
+    def most(self, values: Array) -> Array:
+        """The largest in each tensor that is not empty: (step, tensor)."""
+        return np.maximum.reduceat(values, np.flatnonzero(np.diff(self.tensor, prepend=-1)), axis=1)
 
-class _Loop:
-    def __init__(self, factory: Factory, scenario: Scenario, seed: int) -> None:
-        self.factory, self.scenario, self.random = factory, scenario, np.random.default_rng(seed)
-        self.params = [self._tensor(i, shape) for i, shape in enumerate(scenario.shapes)]
-        self.sizes = [math.prod(shape) for shape in scenario.shapes]
-        self.factors = np.resize(scenario.groups or 1.0, len(self.params))
-        self.options: dict[str, float] = {}
+    def spread_over(self, values: Array) -> Array:
+        """From (step, tensor) back to (step, coordinate)."""
+        return values[:, np.unique(self.tensor, return_inverse=True)[1]]
 
-    def _tensor(self, i: int, shape: tuple[int, ...]) -> Any:
-        """From 0, a tiny move can be seen; from elsewhere, weight decay."""
-        values = self.random.normal(size=math.prod(shape)) * np.resize([1, 0, 1e-3, 2], math.prod(shape))
-        dtype = getattr(torch, self.scenario.dtypes[i % len(self.scenario.dtypes)])
-        tensor = torch.tensor(values.reshape(shape)).to(dtype)
-        return torch.nn.Parameter(
-            tensor.T.contiguous().T if self.scenario.transposed and len(shape) == 2 else tensor
+
+class Shake:
+    """One more rounding error in each gradient, and in each tensor of the state after each step.
+
+    Copies come in pairs with opposite errors, so that one of them crosses any switch that rounding could.
+    In the first pair the errors keep their signs, which is how they pile up in a slow average.
+    Each copy also gets other random numbers, since two sound implementations may draw them in another order.
+    """
+
+    def __init__(self, copy: int, epsilon: Array) -> None:
+        self.copy, self.epsilon = copy, epsilon
+        self._pattern = np.random.default_rng(copy // 2).choice([-1.0, 1.0], 8191) * (-1) ** copy
+
+    def _signs(self, n: int, slot: int, size: int) -> Array:
+        first = 613 * slot + 101 * n * (self.copy > 1)
+        return self._pattern.take(np.arange(first, first + size), mode="wrap")
+
+    def gradient(self, n: int, g: Array) -> Array:
+        return g * (1 + self.epsilon * self._signs(n, 0, len(g)))
+
+    def state(self, n: int, subject: Subject, params: list[Any]) -> None:
+        tensors = itertools.chain.from_iterable(subject.tensors(param).values() for param in params)
+        for slot, tensor in enumerate(tensors, 1):
+            tensor = torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
+            if not tensor.is_floating_point() or tensor.is_sparse or _counts(tensor):
+                continue
+            kind, values = torch.finfo(tensor.dtype), tensor.double().numpy()
+            error = np.maximum(abs(values) * max(kind.eps, FINEST), kind.tiny * kind.eps * (values != 0))
+            signs = self._signs(n, slot, values.size).reshape(values.shape)
+            tensor.copy_(torch.as_tensor(values + signs * np.nan_to_num(error, posinf=0)))
+
+
+def _counts(tensor: Any) -> bool:
+    return tensor.numel() == 1 and float(tensor).is_integer()
+
+
+def has_single_scalars(subject: Subject, param: Any) -> bool:
+    """Whether it holds a rate or a coefficient in float32. A count is exact there."""
+    held = [*subject.tensors(param).values(), *subject.optimizer.param_groups[0].values()]
+    held += [item for value in held if isinstance(value, tuple) for item in value]
+    return any(
+        torch.is_tensor(value) and value.dtype is torch.float32 and value.numel() == 1 and not _counts(value)
+        for value in held
+    )
+
+
+class Run:
+    """With a `lead`, each step starts from that run's parameters and gets its gradient, while it lasts."""
+
+    def __init__(
+        self,
+        factory: Factory,
+        scenario: Scenario,
+        seed: int,
+        lead: Trace | None = None,
+        shake: Shake | None = None,
+    ) -> None:
+        self.loop, self.scenario, self.lead, self.shake = Loop(factory, scenario, seed), scenario, lead, shake
+        self.subject: Subject | None = None
+        self._xs, self._lr = [self.loop.values()], scenario.lr * self.loop.factors
+        self._rows: list[tuple[Array, list[bool], Array, list[float]]] = []
+        self._settings: dict[str, Any] = {}
+        self._counting: set[str] = set()
+        self._recast: list[Recast] = []
+        self._scheduling, self._returns_loss = False, False
+
+    def _before(self, n: int, subject: Subject) -> Subject:
+        """What a user does between two steps."""
+        scenario, loop = self.scenario, self.loop
+        if n - 1 in scenario.resumed_at:
+            subject, changed = loop.resumed(subject)
+            for key, old, new in changed:
+                widened = old.numel() == 1 and (old.dtype, new) == (torch.float32, torch.float64)
+                names = (str(dtype).removeprefix("torch.") for dtype in (old.dtype, new))
+                self._recast.append(Recast(n - 1, key, *names, widened))  # type: ignore[call-arg]
+        if (
+            n == scenario.halved_at
+            and subject.scheduler is None
+            and np.allclose(loop.rates(subject), self._lr, SINGLE, 0)
+        ):
+            self._lr = self._lr / 2
+            for group in subject.optimizer.param_groups:
+                group["lr"] = group["lr"] / 2
+        if n == scenario.added_at:
+            subject.optimizer.add_param_group({"params": loop.params[-1:], "lr": scenario.lr})
+        if n == scenario.evaluated_at:
+            subject.evaluate()
+        return subject
+
+    def _step(self, n: int, subject: Subject) -> None:
+        scenario, loop, lead = self.scenario, self.loop, self.lead
+        scales = loop.scales(n)
+        g = loop.gradient(n, self._xs[-1], scales)
+        if lead and n <= len(lead.g):
+            g = lead.g[n - 1]
+        g = self.shake.gradient(n, g) if self.shake else g
+        g = self._rows[-1][0] if scenario.repeated and n % 2 == 0 else loop.hand_over(g, scales)
+        row = (g, [scale is not None for scale in scales], self._lr, loop.rates(subject))
+        seed_globally(n + (10**6 * (1 + self.shake.copy) if self.shake else 0))
+        if scenario.closure or scenario.closure_needed:
+            for param in () if scenario.closure_needed else loop.params:
+                param.grad = None
+            self._returns_loss = subject.optimizer.step(loop.closure(g, scales)) is not None
+        else:
+            subject.optimizer.step()
+        x = loop.values()
+        self._scheduling = True
+        subject.schedule()
+        self._scheduling = False
+        self._rows.append(row)
+        self._xs.append(x)
+        if self.shake:
+            self.shake.state(n, subject, loop.params)
+        if lead and n < len(lead.x) and not np.array_equal(x, lead.x[n]):
+            loop.move_to(lead.x[n])
+        if n in (7, 11):
+            equal = {key for key, value in _counters(subject, loop.params[0]).items() if value == n}
+            self._counting = equal if n == 7 else self._counting & equal
+
+    def record(self) -> Trace:
+        try:
+            self.subject = self.loop.build()
+            self._settings = self.subject.settings
+            for n in range(1, self.scenario.steps + 1):
+                self.subject = self._before(n, self.subject)
+                self._step(n, self.subject)
+        except Exception as error:
+            return self._trace(Raised(error, on_purpose(error), self._scheduling))
+        return self._trace(None)
+
+    def _trace(self, raised: Raised | None) -> Trace:
+        loop, rows, subject, groups = self.loop, self._rows, self.subject, len(self.scenario.groups)
+        tensor = np.repeat(np.arange(len(loop.sizes)), loop.sizes)
+        epsilon, smallest, state_epsilon = np.array([_precision(subject, p) for p in loop.params])[tensor].T
+        present, lr, rate = (
+            np.reshape([row[i] for row in rows], (-1, len(loop.sizes)))[:, tensor] for i in (1, 2, 3)
+        )
+        last_group = tensor % max(groups, 1) == groups - 1
+        now, held = (subject.settings, subject.optimizer.param_groups) if subject else ({}, [])
+        final = _counters(subject, loop.params[0]) if subject and not raised and present.all() else {}
+        return Trace(
+            x=np.array(self._xs),
+            g=np.reshape([row[0] for row in rows], (len(rows), len(tensor))),
+            present=present.astype(bool),
+            lr=lr,
+            rate=rate,
+            tensor=tensor,
+            epsilon=epsilon,
+            smallest=smallest,
+            state_epsilon=state_epsilon,
+            options={key: np.where(last_group, factor, 1.0) for key, factor in loop.options.items()},
+            settings={key: float(value) for key, value in self._settings.items() if value is not None},
+            raised=raised,
+            cycled=[key for key in now if key in FACTORS and now[key] != self._settings.get(key)],
+            stalled=_stalled({key: final[key] for key in sorted(self._counting & final.keys())}, len(rows)),
+            single_rate=any(getattr(group.get("lr"), "dtype", None) is torch.float32 for group in held),
+            recast=self._recast,
+            closure_calls=loop.closure_calls,
+            returns_loss=self._returns_loss,
         )
 
-    def build(self) -> Subject:
-        scenario, count = self.scenario, len(self.scenario.groups)
-        groups = [
-            {"params": self.params[i::count], "lr": scenario.lr * f} for i, f in enumerate(scenario.groups)
-        ]
-        if scenario.own_options:
-            usual = _settings(Subject(self.factory, [torch.nn.Parameter(torch.zeros(2))], scenario.lr))
-            self.options = {key: FACTORS[key] for key in scenario.own_options if key in usual}
-            own: dict[str, Any] = {key: factor * usual[key] for key, factor in self.options.items()}
-            if "beta1" in own or "beta2" in own:
-                own["betas"] = tuple(own.get(key, usual[key]) for key in ("beta1", "beta2"))
-            groups[-1] |= own
-        return Subject(self.factory, groups or list(self.params), scenario.lr)
 
-    def values(self, tensors: list[Any]) -> Array:
-        return np.concatenate([tensor.detach().double().numpy().ravel() for tensor in tensors])
-
-    def set_gradients(self, n: int, x: Array) -> tuple[Array, list[bool]]:
-        parts = np.split(np.tanh(x) + self.random.normal(size=len(x)), np.cumsum(self.sizes)[:-1])
-        scales, given = [self.scenario.scale(n, i) for i in range(len(parts))], []
-        for param, part, scale in zip(self.params, parts, scales, strict=True):
-            fresh = param.grad is None or not self.scenario.reuse
-            grad = torch.empty_like(param, requires_grad=False) if fresh else param.grad
-            given.append(grad.copy_(torch.from_numpy(part * (scale or 0)).reshape(param.shape)))
-            param.grad = None if scale is None else grad
-        return self.values(given), [scale is not None for scale in scales]
-
-    def rates(self, subject: Subject) -> list[float]:
-        groups = subject.optimizer.param_groups
-        rates = {id(param): group.get("lr") for group in groups for param in group["params"]}
-        return [float(rates.get(id(param)) or 0) for param in self.params]
-
-    def resumed(self, subject: Subject) -> Subject:
-        self.params = [torch.nn.Parameter(param.detach().clone()) for param in self.params]
-        (new := self.build()).take_over(subject)
-        return new
+def record(
+    factory: Factory, scenario: Scenario, seed: int, lead: Trace | None = None, shake: Shake | None = None
+) -> Trace:
+    return Run(factory, scenario, seed, lead, shake).record()
 
 
 def _counters(subject: Subject, param: Any) -> dict[str, float]:
     entries = {**subject.optimizer.param_groups[0], **subject.state(param)}
-    scalars = {
-        k: v for k, v in entries.items() if isinstance(v, int | float) or getattr(v, "shape", 0) in ((), (1,))
+    return {
+        key: float(value)
+        for key, value in entries.items()
+        if isinstance(value, int | float)
+        or (torch.is_tensor(value) and value.numel() == 1 and not value.is_complex() and not value.is_sparse)
     }
-    return {key: float(value) for key, value in scalars.items()}
-
-
-def record(factory: Factory, scenario: Scenario, seed: int, catch: bool = True) -> Trace:
-    loop, raised, subject, settings = _Loop(factory, scenario, seed), None, None, {}
-    xs, rows, lr, counting = [loop.values(loop.params)], [], scenario.lr * loop.factors, set[str]()
-    try:
-        subject = loop.build()
-        settings = _settings(subject)
-        for n in range(1, scenario.steps + 1):
-            if n - 1 in scenario.resumed_at:
-                subject = loop.resumed(subject)
-            if n == scenario.halved_at and subject.scheduler is None and loop.rates(subject) == lr.tolist():
-                lr = lr / 2
-                for group in subject.optimizer.param_groups:
-                    group["lr"] = group["lr"] / 2
-            row = (*loop.set_gradients(n, xs[-1]), lr, loop.rates(subject))
-            torch.default_generator.manual_seed(n)  # an optimiser may round at random
-            subject.step()
-            rows.append(row)
-            xs.append(loop.values(loop.params))
-            if n in (7, 11):
-                equal = {key for key, value in _counters(subject, loop.params[0]).items() if value == n}
-                counting = equal if n == 7 else counting & equal
-    except Exception as error:
-        if not catch:
-            raise
-        raised = described(error)
-    tensor = np.repeat(np.arange(len(loop.sizes)), loop.sizes)
-    epsilons = np.array([_epsilons(subject, param) for param in loop.params])[tensor]
-    g = np.reshape([row[0] for row in rows], (len(rows), len(tensor)))
-    present, lrs, rates = (
-        np.reshape([row[i] for row in rows], (-1, len(loop.sizes)))[:, tensor] for i in (1, 2, 3)
-    )
-    last_group = tensor % max(len(scenario.groups), 1) == len(scenario.groups) - 1
-    options = {key: np.where(last_group, factor, 1.0) for key, factor in loop.options.items()}
-    cycled = [key for key, now in _settings(subject).items() if key in FACTORS and now != settings.get(key)]
-    final = _counters(subject, loop.params[0]) if subject and not raised and present.all() else {}
-    return Trace(
-        x=np.array(xs),
-        g=g,
-        present=present.astype(bool),
-        lr=lrs,
-        rate=rates,
-        tensor=tensor,
-        epsilon=epsilons[:, 0],
-        state_epsilon=epsilons[:, 1],
-        options=options,
-        settings=settings,
-        raised=raised,
-        cycled=cycled,
-        stalled=_stalled({key: final[key] for key in sorted(counting & final.keys())}, len(rows)),
-    )
 
 
 def _stalled(counters: dict[str, float], steps: int) -> str | None:
@@ -161,27 +272,42 @@ def _stalled(counters: dict[str, float], steps: int) -> str | None:
     return None
 
 
-def _settings(subject: Subject | None) -> dict[str, float]:
-    group = dict(subject.optimizer.param_groups[0]) if subject else {}
-    if isinstance(group.get("betas"), tuple | list):
-        group |= zip(("beta1", "beta2"), group["betas"], strict=False)
-    return {key: float(value) for key, value in group.items() if isinstance(value, int | float)}
+def _precision(subject: Subject | None, param: Any) -> tuple[float, float, float]:
+    own, state = torch.finfo(param.dtype), subject.tensors(param).values() if subject else ()
+    kept = [v for v in state if v.is_floating_point() and v.shape == param.shape != ()]
+    coarsest = max((torch.finfo(v.dtype).eps for v in kept), default=own.eps)
+    # Hardware may flush what is below the normal numbers to 0, except in float16.
+    smallest = own.tiny * (own.eps if param.dtype is torch.float16 else 1)
+    return own.eps, smallest, min(own.eps, coarsest)
 
 
-def _epsilons(subject: Subject | None, param: Any) -> tuple[float, float]:
-    own, state = torch.finfo(param.dtype).eps, subject.state(param).values() if subject else ()
-    kept = [v for v in state if torch.is_tensor(v) and v.is_floating_point() and v.shape == param.shape != ()]
-    return own, min(own, max((torch.finfo(v.dtype).eps for v in kept), default=own))
+def drive(
+    factory: Factory | str,
+    situation: str,
+    steps: int,
+    seed: int = 0,
+    *,
+    like: Factory | str | None = None,
+    but: Mapping[str, Any] | None = None,
+    **changes: Any,
+) -> list[Array]:
+    """Each parameter, flattened, after so many steps of a situation. An audit prints the call.
 
-
-def drive(factory: Factory | str, situation: str, steps: int, seed: int = 0, **changes: Any) -> list[Array]:
-    """Each parameter, flattened, after so many steps of a situation. An audit prints the call."""
-    known = {scenario.name: scenario for scenario in SCENARIOS}
-    if situation not in known:
-        raise unknown("situation", situation, known)
-    scenario = dataclasses.replace(known[situation], steps=steps, **changes)
-    with isolated():
-        trace = record(
-            load_factory(factory) if isinstance(factory, str) else factory, scenario, seed, catch=False
-        )
+    With `like` or `but`, they are those of a second run, of that factory or with those further changes, which
+    takes each step from the first run's parameters and with its gradient.
+    """
+    if situation not in KNOWN:
+        raise unknown("situation", situation, KNOWN)
+    for name in {*changes, *(but or ())} - set(
+        fields := [field.name for field in dataclasses.fields(Scenario)]
+    ):
+        raise unknown("change", name, fields)
+    scenario = dataclasses.replace(KNOWN[situation], steps=steps, **changes)
+    with isolated(), np.errstate(all="ignore"):
+        trace = record(first := load_factory(factory), scenario, seed)
+        if like is not None or but is not None:
+            second = first if like is None else load_factory(like)
+            trace = record(second, dataclasses.replace(scenario, **(but or {})), seed, trace)
+    if trace.raised:
+        raise trace.raised.error
     return [trace.x[-1, trace.tensor == i] for i in range(len(scenario.shapes))]

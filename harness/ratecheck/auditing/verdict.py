@@ -1,33 +1,36 @@
-"""An audit: each situation's finding, and the verdict that they add up to."""
+"""An audit: what it is asked for, and the verdict that its situations add up to."""
 
 import contextlib
 import dataclasses
-import functools
+import math
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ratecheck.auditing import rates
-from ratecheck.auditing.identify import convention, identify
-from ratecheck.auditing.reference import SINGLE, Claimed, Reference
-from ratecheck.auditing.scenarios import LONG, PROBE, SCENARIOS, Scenario
-from ratecheck.auditing.subject import Factory, described, isolated, load_factory
-from ratecheck.auditing.trace import Trace, record
+from ratecheck.auditing import invariants
+from ratecheck.auditing import like as likeness
+from ratecheck.auditing.bench import Bench
+from ratecheck.auditing.comparison import WITHHELD
+from ratecheck.auditing.invariants import FINITE, Planned
+from ratecheck.auditing.rules import rates
+from ratecheck.auditing.rules.judge import SCHEDULE, RuleJudge
+from ratecheck.auditing.rules.reference import Claimed
+from ratecheck.auditing.scenarios import KNOWN, LONG, MANY, ONE, Shape
+from ratecheck.auditing.subject import Factory, described, isolated
 from ratecheck.ensemble.settings import ALPHA, Settings
-from ratecheck.errors import InputError
+from ratecheck.errors import InputError, unknown
 from ratecheck.expr import spelling
-from ratecheck.expr.ops import Op
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.method.rules import Rule
 from ratecheck.results.result import Result, Situation, Verdict
 
-MISCOUNTS = {
-    "one step late": (1, -1),
-    "one step early": (1, 1),
-    "twice in each step": (2, -1),
-}  # n -> a*n + b
+MOST_ELEMENTS = 90_000  # in the user's shapes together; a rule runs 17 copies of them
+SKIPPED = "it was skipped"
+# The plainest situations. If a fault could hide in one of them, the others are no ground for a pass.
+CORE = (ONE.name, MANY.name)
 
 
 def audit(
@@ -35,188 +38,218 @@ def audit(
     rule: Any = None,
     step: Any = None,
     *,
-    steps: int = LONG,
+    like: Factory | str | None = None,
+    steps: int | None = None,
+    shapes: Sequence[Sequence[int] | str] = (),
+    skip: Sequence[str] = (),
+    float32_scalars: bool = False,
     seed: int = 0,
     alpha: float = ALPHA,
     precise: bool = False,
 ) -> Result:
-    """Compare a torch optimiser with the rule that it claims to follow. A departure is `refuted`.
+    """Compare a torch optimiser with a rule, or with another implementation. A departure is `refuted`.
 
-    `factory(params, lr)` returns an optimiser, or a pair (optimiser, scheduler). The rule is a built-in one,
-    a `Rule` or its table; with none it is identified. The step is a formula in `lr` and `n`; with none it is
-    the rate that each group holds. With fewer `steps` than the default, no run is longer.
+    `factory(params, lr)` returns an optimiser, or a pair (optimiser, scheduler), and so does `like`. The rule
+    is a built-in one, a `Rule` or its table; left out, it is identified; "none" checks what must hold for any
+    optimiser. The step is a formula in `lr` and `n`; with none it is the rate that each group holds.
+
+    `steps` is the longest run. `shapes` replace those of the tensors. `skip` leaves out the situations whose
+    names hold one of its phrases. `float32_scalars` accepts coefficients that are rounded to float32.
     """
-    return audited(factory, Settings(seed, alpha=alpha, precise=precise), rule, step, steps)
+    return audited(
+        factory,
+        Settings(seed, alpha=alpha, precise=precise),
+        rule,
+        step,
+        like=like,
+        steps=steps,
+        shapes=shapes,
+        skip=skip,
+        float32_scalars=float32_scalars,
+    )
 
 
 def audited(
-    factory: Factory | str, settings: Settings, rule: Any = None, step: Any = None, steps: int = LONG
+    factory: Factory | str,
+    settings: Settings,
+    rule: Any = None,
+    step: Any = None,
+    *,
+    like: Factory | str | None = None,
+    steps: int | None = None,
+    shapes: Sequence[Sequence[int] | str] = (),
+    skip: Sequence[str] = (),
+    float32_scalars: bool = False,
 ) -> Result:
-    if not isinstance(steps, int) or not 20 <= steps <= 100_000:
+    if steps is not None and (not isinstance(steps, int) or not 20 <= steps <= 100_000):
         raise InputError("steps must be a whole number from 20 to 100,000")
-    if isinstance(rule, Experiment):
-        keys, step = rule, rule.step if step is None and rule.mentions("lr") else step
-    else:
-        keys = Experiment(rule=rule) if isinstance(rule, Rule | Mapping) else Experiment(method=rule)
+    no_rule = isinstance(rule, str) and rule.strip().lower() == "none"
+    if like is not None and (rule is not None or step is not None):
+        raise InputError("like replaces the rule and the step; give it without them")
+    if no_rule and step is not None:
+        raise InputError("a step has no effect with the rule none; give a rule, or leave the step out")
+    own_shapes = _shapes(shapes)
     # Whatever the optimiser prints must not get into the JSON on standard output.
     with isolated(), np.errstate(all="ignore"), contextlib.redirect_stdout(sys.stderr):
-        return _Audit(factory, Claimed(keys, step), settings, steps).result()
+        bench = Bench(factory, settings.seed, own_shapes, float32_scalars)
+        run = _Audit(bench, settings, steps, _phrases(skip))
+        if like is not None:
+            return run.against(Bench(like, settings.seed, own_shapes, float32_scalars))
+        bench.habits.require_steps()
+        return run.without_rule() if no_rule else run.with_rule(_claimed(rule, step))
+
+
+def _claimed(rule: Any, step: Any) -> Claimed:
+    if isinstance(rule, Experiment):
+        return Claimed(rule, rule.step if step is None and rule.mentions("lr") else step)
+    return Claimed(
+        Experiment(rule=rule) if isinstance(rule, Rule | Mapping) else Experiment(method=rule), step
+    )
+
+
+def _phrases(skip: Any) -> list[str]:
+    phrases = list(skip) if isinstance(skip, list | tuple | set) else [skip]
+    if not all(isinstance(phrase, str) and phrase.strip() for phrase in phrases):
+        raise InputError('skip takes names of situations, or words from them, such as ["float16", "resumed"]')
+    return [phrase.strip() for phrase in phrases]
+
+
+def _shapes(shapes: Any) -> list[Shape]:
+    found = []
+    for shape in shapes if isinstance(shapes, list | tuple) else [shapes]:
+        sizes = shape
+        if isinstance(shape, str) and re.fullmatch(
+            r"[0-9]{1,9}([x×,][0-9]{1,9})*", text := shape.replace(" ", "")
+        ):
+            sizes = [int(size) for size in re.split("[x×,]", text)]
+        if (
+            not isinstance(sizes, list | tuple)
+            or len(sizes) > 8
+            or not all(type(n) is int and n > 0 for n in sizes)
+        ):
+            raise InputError(
+                f"a shape is up to 8 sizes from 1, as in 64x32 or shapes=[(64, 32)], and not {shape!r}"
+            )
+        found.append(tuple(sizes))
+    if (total := sum(map(math.prod, found))) > MOST_ELEMENTS:
+        raise InputError(f"the shapes have {total:,} elements in all; an audit takes up to {MOST_ELEMENTS:,}")
+    return found
+
+
+def _holds(name: str, phrase: str) -> bool:
+    return bool(re.search(rf"(?<![\w.]){re.escape(phrase)}(?![\w.])", name))
 
 
 class _Audit:
-    def __init__(self, factory: Factory | str, claimed: Claimed, settings: Settings, steps: int) -> None:
-        self.address = repr(factory) if isinstance(factory, str) else getattr(factory, "__name__", "factory")
-        self.factory = load_factory(factory) if isinstance(factory, str) else factory
-        self.settings, self.steps, self.stated = settings, steps, claimed
-        self.probe = record(self.factory, PROBE, settings.seed)
-        self.traces: dict[str, Trace] = {}
-        self.scenarios = [
-            dataclasses.replace(s, steps=steps if s.steps == LONG else min(s.steps, steps)) for s in SCENARIOS
+    def __init__(self, bench: Bench, settings: Settings, steps: int | None, skip: list[str]) -> None:
+        self.bench, self.settings, self.steps, self.skip = bench, settings, steps, skip
+
+    def _judged(self, planned: Iterable[Planned]) -> list[Situation]:
+        planned = list(planned)
+        names = {*KNOWN, *(name for name, _ in planned), *invariants.FORMS, "maximize", SCHEDULE, rates.NAME}
+        for phrase in self.skip:
+            if not any(_holds(name, phrase) for name in names):
+                raise unknown(
+                    "situation", phrase, {part for name in names for part in re.split(", (?:in )?", name)}
+                )
+        return [
+            Situation(name, Verdict.INCONCLUSIVE, SKIPPED)
+            if any(_holds(name, phrase) for phrase in self.skip)
+            else dataclasses.replace(judge(), name=name)
+            for name, judge in planned
         ]
-        self.given = claimed.keys.method is not None or claimed.keys.rule is not None
-        if self.given and np.any(~(Reference(claimed, self.probe).steps >= 0)):
-            raise InputError(f'step "{claimed.step}" must be 0 or more for every n from 1')
-        if self.probe.raised and not any(len(record(self.factory, s, 0).g) for s in self.scenarios):
-            raise InputError(f"{self.address}(params, lr) gives no optimiser that steps: {self.probe.raised}")
-        self.claimed = claimed if self.given else self._identified
 
-    def _trace(self, scenario: Scenario) -> Trace:
-        if scenario.name not in self.traces:
-            self.traces[scenario.name] = record(self.factory, scenario, self.settings.seed)
-        return self.traces[scenario.name]
+    def against(self, reference: Bench) -> Result:
+        bench = self.bench
+        reference.habits.require_steps()
+        bench.single_scalars = reference.single_scalars = bench.single_scalars or reference.single_scalars
+        longest = self.steps or min(bench.habits.affordable, reference.habits.affordable)
+        situations = self._judged(likeness.planned(bench, reference, longest))
+        keys = {"like": reference.name}
+        return self._result(situations, f"it agrees with {reference.name}", keys, longest, reference)
 
-    @functools.cached_property
-    def _identified(self) -> Claimed | None:
-        plain = self._trace(self.scenarios[0])
-        found = identify(self.stated, self.probe)
-        return next((rule for rule in found if not Reference(rule, plain).departure()), None)
-
-    def _situation(self, scenario: Scenario) -> Situation:
-        if scenario.own_options:  # only those that the rule has as numbers of the same name
-            known = Reference(self.claimed, self.probe).system.coefficients if self.claimed else {}
-            own = tuple(key for key in scenario.own_options if key in known and known[key].op == Op.PARAM)
-            scenario = dataclasses.replace(scenario, own_options=own)
-        trace, name = self._trace(scenario), scenario.name
-        if scenario.resumed_at:
-            departure = self._on_resuming(scenario, trace)
-        else:
-            departure = self._from_rule(trace, self.claimed) if self.claimed and len(trace.g) else None
-        if departure:
-            n, coordinate, reason = departure
-            return Situation(name, Verdict.REFUTED, reason, self._code(scenario, n, trace.place(coordinate)))
-        if trace.raised:
-            n = len(trace.g) + 1
-            hint = "; if its schedule ends there, give --steps" if n > 60 else ""
-            return Situation(
-                name, Verdict.REFUTED, f"step {n} raised {trace.raised}{hint}", self._code(scenario, n)
+    def without_rule(self, unmatched: str = "") -> Result:
+        longest = self.steps or self.bench.habits.affordable
+        situations = self._judged(invariants.planned(self.bench, longest, forms=not unmatched))
+        keys = {"step": "the rate in each group"} if unmatched else {"rule": "none"}
+        result = self._result(situations, "it does what any optimiser must", keys, longest, self.bench)
+        if result.verdict is Verdict.REFUTED or not unmatched:
+            return dataclasses.replace(
+                result, reason=f"{result.reason}; {unmatched or 'no update rule was checked'}"
             )
-        if not self.claimed and not scenario.resumed_at:
-            return Situation(name, Verdict.INCONCLUSIVE, "there is no rule to compare with")
-        return Situation(name, Verdict.SUPPORTED, f"{len(trace.g):,} steps")
+        reason = f"{unmatched}; give --like, --rule none, or a [rule] of your own with its --step"
+        return dataclasses.replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
-    def _code(self, scenario: Scenario, n: int, place: tuple[int, int] | None = None) -> str:
-        call = f"drive({self.address}, {scenario.name!r}, steps={n}, seed={self.settings.seed}"
-        call += f", own_options={scenario.own_options}" if scenario.own_options else ""
-        shown = f"[{place[0]}][{place[1]}]" if place else ""
-        calls = [
-            f"print({call}{more}){shown})"
-            for more in ["", ", resumed_at=()"][: 1 + bool(scenario.resumed_at)]
-        ]
-        return "\n".join(["from ratecheck import drive", *calls])
+    def with_rule(self, stated: Claimed) -> Result:
+        longest = self.steps or LONG
+        judge = RuleJudge(self.bench, stated, longest)
+        if not (claimed := judge.claimed):
+            return self.without_rule(judge.unmatched)
+        curves = []
 
-    @property
-    def _cycling(self) -> str:
-        return (
-            f"its scheduler changes {' and '.join(self.probe.cycled)}, which the rule needs as a formula in n"
+        def rate() -> Situation:
+            try:
+                curve, situation = rates.measure(self.bench, claimed, self.settings, longest)
+            except Exception as error:  # the optimiser's own, in a run longer or wider than the others
+                return Situation(rates.NAME, Verdict.INCONCLUSIVE, f"the run raised {described(error)}")
+            curves.append(curve)
+            return situation
+
+        situations = self._judged([*judge.planned(claimed), (rates.NAME, rate)])
+        keys = {**claimed.keys.keys(), "step": spelling.tidy(str(claimed.step or "the rate in each group"))}
+        keys = {key: value for key, value in keys.items() if key in ("method", "rule", "let", "step")}
+        name = claimed.name if judge.given else f"{claimed.name}, identified by a fit,"
+        return self._result(situations, f"it agrees with {name}", keys, longest, self.bench, *curves)
+
+    def _result(
+        self,
+        situations: list[Situation],
+        agrees: str,
+        keys: dict[str, Any],
+        longest: int,
+        fitted: Bench,
+        curve: Result | None = None,
+    ) -> Result:
+        verdict, reason = _verdict(situations, agrees)
+        notes = [f"it was given only {' and '.join(limits)}" for limits in [fitted.habits.limits] if limits]
+        notes += ["float32 scalars were accepted"] * self.bench.single_scalars
+        if (reached := self.bench.longest) < longest or (reached < LONG and not self.steps):
+            notes.append(f"the longest run had {reached:,} steps")
+        shapes = ["x".join(map(str, shape)) or "()" for shape in fitted.habits.shapes]
+        keys |= {key: value for key, value in (("shapes", shapes), ("skip", self.skip)) if value}
+        curve = curve or Result(
+            verdict=None, reason="", engine="the optimiser", steps=reached, n_range=(1, max(reached, 1))
         )
-
-    def _on_resuming(self, scenario: Scenario, trace: Trace) -> tuple[int, int, str] | None:
-        whole = record(self.factory, dataclasses.replace(scenario, resumed_at=()), self.settings.seed)
-        steps = min(len(whole.x), len(trace.x))
-        ours, theirs = trace.x[:steps], whole.x[:steps]
-        parted = ~np.isclose(ours, theirs, 0, 1e-9 * np.nan_to_num(abs(theirs)).max(0), equal_nan=True)
-        for n, i in np.argwhere(parted)[:1].tolist():
-            saved = max((at for at in scenario.resumed_at if at < n), default=0)
-            reason = f"resumed after step {saved}, {_told(trace, n, i, theirs[n, i], 'an unbroken run has')}"
-            if not np.isclose(rate := trace.rate[n - 1, i], usual := whole.rate[n - 1, i], 1e-9, 0):
-                reason += f"; the rate is {rate:.6g}, and not {usual:.6g}"
-            return n, i, reason
-        return None
-
-    def _from_rule(self, trace: Trace, claimed: Claimed) -> tuple[int, int, str] | None:
-        reference = Reference(claimed, trace)
-        if not (found := reference.departure()):
-            return (len(trace.g), 0, trace.stalled) if trace.stalled and reference.counts else None
-        n, i, expected = found
-        reason = _told(trace, n, i, expected, "the rule gives")
-        cause = self._cause(reference, claimed, n, i)
-        return n, i, f"{reason}; {cause}" if cause else reason
-
-    def _cause(self, reference: Reference, claimed: Claimed, n: int, i: int) -> str | None:
-        trace = reference.trace
-        if trace.stalled:
-            return trace.stalled
-        if not np.allclose(trace.rate, reference.steps, 1e-6, 0) and not np.array_equal(trace.rate, trace.lr):
-            counted = np.arange(1.0, len(trace.g) + 1)
-            for how, (a, b) in MISCOUNTS.items():
-                if np.allclose(
-                    trace.rate[1:], claimed.steps(trace, np.maximum(a * counted + b, 1))[1:], 1e-6, 0
-                ):
-                    return f"the scheduler is stepped {how}"
-            if not np.isclose(rate := trace.rate[n - 1, i], wanted := reference.steps[n - 1, i], 1e-6, 0):
-                return f"the scheduler set the rate {rate:.6g}, and the step is {wanted:.6g}"
-        if not trace.present.all() and not reference.departure(own_n=False):
-            return "it counts n over all steps, also those in which a tensor has no gradient"
-        if (other := self._identified) and not Reference(other, trace).departure():
-            return convention(other, claimed)
-        if trace.cycled:
-            return self._cycling
-        if not any(one.departure(finest=SINGLE) for one in (Reference(claimed, self.probe), reference)):
-            return "it agrees only to float32 precision"
-        return None
-
-    def result(self) -> Result:
-        situations = [self._situation(scenario) for scenario in self.scenarios]
-        try:
-            result, rate = rates.measure(self.factory, self.claimed, self.settings, self.steps)
-        except Exception as error:  # the optimiser's own, in a run longer or wider than the others
-            result = Result(verdict=None, reason="", engine="the optimiser")
-            rate = Situation(rates.NAME, Verdict.INCONCLUSIVE, f"the run raised {described(error)}")
-        departures = [situation for situation in [*situations, rate] if situation.verdict is Verdict.REFUTED]
-        keys = {"step": "the rate in each group"}
-        if claimed := self.claimed:
-            keys = {**claimed.keys.keys(), "step": spelling.tidy(str(claimed.step or keys["step"]))}
-            keys = {key: value for key, value in keys.items() if key in ("method", "rule", "let", "step")}
-            name = claimed.name if self.given else f"{claimed.name}, identified by a fit"
-            agreed = len(situations) + (rate.verdict is Verdict.SUPPORTED)
-            verdict, reason = Verdict.SUPPORTED, f"in all {agreed} situations, it agrees with {name}"
-        else:
-            verdict, reason = (
-                Verdict.INCONCLUSIVE,
-                "no built-in rule matches it; give --step, or a [rule] of your own",
-            )
-        if not self.claimed and self.probe.cycled:
-            reason = f"no built-in rule matches it: {self._cycling}"
-        if departures:
-            first, count = departures[0], f"{len(departures)} of {len(situations) + 1} situations"
-            verdict, reason = (
-                Verdict.REFUTED,
-                f'it departs in {count}, first in "{first.name}": {first.reason}',
-            )
         return dataclasses.replace(
-            result,
-            id=self.address.strip("'\"").rpartition(":")[2],
+            curve,
+            id=self.bench.name,
             kind="audit",
             verdict=verdict,
-            reason=reason,
-            situations=[*situations, rate],
-            experiment={**keys, **result.experiment},
+            reason="; ".join([reason, *(notes if verdict is not Verdict.REFUTED else ())]),
+            situations=situations,
+            experiment={**keys, **curve.experiment},
             seed=self.settings.seed,
         )
 
 
-def _told(trace: Trace, n: int, coordinate: int, expected: float, source: str) -> str:
-    actual, (tensor, element) = trace.x[n, coordinate], trace.place(coordinate)
-    digits = next((k for k in range(6, 17) if f"{actual:.{k - 2}g}" != f"{expected:.{k - 2}g}"), 17)
-    told = f"at step {n}, element {element} of tensor {tensor} is {actual:.{digits}g}"
-    return f"{told}, and {source} {expected:.{digits}g}"
+def _verdict(situations: list[Situation], agrees: str) -> tuple[Verdict, str]:
+    departed, agreed, left = (
+        [situation for situation in situations if situation.verdict is verdict]
+        for verdict in (Verdict.REFUTED, Verdict.SUPPORTED, Verdict.INCONCLUSIVE)
+    )
+    if departed:
+        first, count = departed[0], f"{len(departed)} of {len(situations)} situations"
+        return Verdict.REFUTED, f'it departs in {count}, first in "{first.name}": {first.reason}'
+    for one in left:
+        if one.name.endswith(CORE) and one.reason.startswith(WITHHELD):
+            return Verdict.INCONCLUSIVE, f'a fault could hide: in "{one.name}", {one.reason}'
+    # Staying finite, or resuming as it ran, says nothing of the update itself.
+    if all(one.name.startswith(("resumed", rates.NAME)) or one.reason.startswith(FINITE) for one in agreed):
+        return Verdict.INCONCLUSIVE, f'no update was compared; in "{left[0].name}", {left[0].reason}'
+    if not left:
+        return Verdict.SUPPORTED, f"{agrees} in all {len(agreed)} situations"
+    names = ", ".join(f'"{one.name}"' for one in left)
+    return (
+        Verdict.SUPPORTED,
+        f"{agrees} in {len(agreed)} of {len(situations)} situations; not compared: {names}",
+    )

@@ -177,14 +177,22 @@ _command(
 )
 _command(
     "audit",
-    "Compare a torch optimiser with the rule that it claims to follow. Exit status 1 means a departure.",
-    ['my.py:make --rule "torch_sgd(momentum=0.9)" --step "lr/sqrt(n)"', "my.py:make"],
+    "Compare a torch optimiser with another implementation, or with a rule. Exit status 1 means a departure.",
+    [
+        "my.py:fast --like my.py:plain",
+        "my.py:make --rule none",
+        'my.py:make --rule "torch_sgd(momentum=0.9)" --step "lr/sqrt(n)"',
+    ],
     _argument(
         "factory", "FILE.py:FACTORY", "FACTORY(params, lr) gives an optimiser, or one and its scheduler."
     ),
-    _option("--rule", "RULE", "A built-in rule, or a file with a [rule]. Default: identify it."),
+    _option("--like", "FILE.py:FACTORY", "Another implementation, as the reference."),
+    _option("--rule", "RULE", "A built-in rule, a file with a [rule], or none. Default: identify it."),
     _option("--step", "FORMULA", "In lr and n. Default: lr, or what its scheduler sets."),
-    _option("--steps", "N", "The longest run, for a schedule that ends. Default: 4096.", int),
+    _option("--steps", "N", "The longest run, for a schedule that ends. Default: up to 4096.", int),
+    _option("--shape", "64x32", "Of a tensor, in place of the usual ones. Repeat it for more.", list[str]),
+    _option("--skip", "NAME", "Leave out the situations with these words in their names.", list[str]),
+    _option("--float32-scalars", None, "Accept coefficients that are rounded to float32.", bool),
     *(SEED, PRECISE, *OUTPUT),
 )
 _command(

@@ -136,11 +136,21 @@ def _catalogue(options: Options) -> int:
 def _audit(options: Options, settings: Settings, console: Console) -> Iterator[Result]:
     from ratecheck.auditing.verdict import audited
 
-    given = {name: options[name] for name in ("rule", "step", "steps") if name in options}
+    given = {name: options[name] for name in ("like", "rule", "step", "steps") if name in options}
     rule = inputs.rule(given["rule"]) if "rule" in given else None
+    shapes, skip, single = options.get("shape", []), options.get("skip", []), options["float32_scalars"]
     with progress(options["factory"]):
-        result = audited(options["factory"], settings, **{**given, "rule": rule})
-    line = replay.command(["audit", options["factory"], *replay.flags(given)], settings, None)
+        result = audited(
+            options["factory"],
+            settings,
+            **{**given, "rule": rule},
+            shapes=shapes,
+            skip=skip,
+            float32_scalars=single,
+        )
+    words = [word for key in ("shape", "skip") for one in options.get(key, []) for word in (f"--{key}", one)]
+    words += ["--float32-scalars"] * single
+    line = replay.command(["audit", options["factory"], *replay.flags(given), *words], settings, None)
     result = dataclasses.replace(result, replay=line)
     yield result
     console.print(terminal.describe(result))

@@ -12,22 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from ratecheck.auditing.trace import Trace
+from ratecheck.auditing.comparison import Comparison
+from ratecheck.auditing.trace import FINEST, SAFETY, SCHEDULER, SINGLE, Trace
 from ratecheck.engines.eager.arrays import Library, Routine
 from ratecheck.errors import InputError
 from ratecheck.expr import formula, graph
 from ratecheck.expr.graph import PATH, N, Node
-from ratecheck.expr.ops import Array, Op, having
+from ratecheck.expr.ops import CONDITIONS, Array, Op, having
 from ratecheck.expr.sequences import evaluate_at, sequence_of
 from ratecheck.model.build import read_system
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.inputs.keys import text_of
-from ratecheck.stats.limits import first_true
 
-COPIES, PATTERNS, SAFETY = 16, 31, 4
-FINEST = 1e-14  # a float64 implementation may order its sums in any way
-SINGLE = 2.0**-23  # coefficients are kept in float32 at worst
-SCHEDULER = 1e-9  # recursive schedulers lose this much of the rate
+COPIES, PATTERNS = 16, 31
+JUMPS = CONDITIONS | {Op.FLOOR, Op.GCD, Op.SIGN}
 ROUNDED = having(lambda function: function.rounds) | {Op.SUM, Op.PARAM}
 
 
@@ -65,8 +63,8 @@ class Claimed:
 
 
 class _Rounding(Library):
-    def __init__(self, epsilon: Callable[[Node], Array]) -> None:
-        self.epsilon, self._signs = epsilon, np.random.default_rng(0)
+    def __init__(self, epsilon: Callable[[Node], Array], noisy: set[Node], half: bool) -> None:
+        self.epsilon, self.noisy, self.half, self._signs = epsilon, noisy, half, np.random.default_rng(0)
 
     def factors(self, epsilon: Array) -> Array:
         """(pattern, coordinate, 1, copy), with the first copy exact."""
@@ -76,10 +74,20 @@ class _Rounding(Library):
 
     def operation(self, node: Node) -> Callable[..., Any]:
         exact = super().operation(node)
+        if node.op in JUMPS and node not in self.noisy:  # an implementation counts steps in whole numbers
+            return lambda *args: exact(*(arg[..., :1] for arg in args))
         if node.op not in ROUNDED:
             return exact
         factors = itertools.cycle(self.factors(self.epsilon(node)))
+        if self.half and node in self.noisy:
+            return lambda *args: _last_in_float16(exact(*args) * next(factors))
         return lambda *args: exact(*args) * next(factors)
+
+
+def _last_in_float16(copies: Array) -> Array:
+    """Its range is so narrow that the rule itself may underflow or overflow."""
+    copies[..., -1] = copies[..., -1].astype(np.float16)
+    return copies
 
 
 class Reference:
@@ -106,6 +114,23 @@ class Reference:
             node.op in (Op.SUM, Op.TOP, Op.PREFIX, Op.MATVEC) and node.varies & PATH for node in nodes
         )
         self.counts = N in nodes
+        self.usable = np.logical_and.accumulate(
+            (np.isfinite(self.steps) & (self.steps >= -SCHEDULER * trace.lr)).all(1)
+        )
+        # What depends on the gradients, directly or through the state.
+        self._noisy, known = {self.g, system.x}, 0
+        while known < (known := len(self._noisy)):
+            for node in nodes:
+                self._noisy.update([node] if self._noisy.intersection(node.args) else [])
+            self._noisy |= {
+                v for v, root in zip(self.variables, self.roots, strict=True) if root in self._noisy
+            }
+        # A scheduler sets these, and it counts every step.
+        self._cycled = [
+            node
+            for key, node in system.coefficients.items()
+            if key in trace.cycled and node is not N and N in graph.order([node]) and not trace.present.all()
+        ]
         self._sums = [node for node in nodes if node.op == Op.CUMSUM]
         # Where the parameter is the rule's only point, each step starts from the optimiser's own value.
         self._forced = system.query is system.x and system.points == ["x"]
@@ -115,7 +140,7 @@ class Reference:
     ) -> Array:
         """The parameters after each step: (step, coordinate, copy). `given` replaces nodes' values."""
         system, trace = self.system, self.trace
-        inputs = [*self.variables, N, *self._sums, *given]
+        inputs = [*self.variables, N, *self._sums, *self._cycled, *given]
         update = Routine(self.roots, [*inputs, self.g, system.step], library, None)
         query = Routine([system.query], inputs, library, None)
         counts = np.cumsum(trace.present | (not own_n), axis=0)[..., None, None]
@@ -123,6 +148,8 @@ class Reference:
             a[..., None, None] for a in (np.maximum(counts[..., 0, 0], 1.0), trace.x, trace.g, self.steps)
         )
         sums = [sequence_of(node)(n) for node in self._sums]
+        every = np.arange(1.0, len(g) + 1)
+        sums += [sequence_of(node)(every).reshape(-1, 1, 1, 1) for node in self._cycled]
         state, seen = [system.first[name][:, None, None] for name in system.state], []
         for i in range(len(g)):
             state[0] = x[i] if self._forced else state[0]
@@ -136,11 +163,10 @@ class Reference:
         shape = np.broadcast_shapes((x.shape[1], 1, 1), *{value.shape for value in seen})
         return np.reshape([np.broadcast_to(value, shape) for value in seen], (len(seen), *shape))[:, :, 0]
 
-    def expected(self, own_n: bool = True, finest: float = FINEST) -> tuple[Array, Array]:
-        """The parameters after each step, and the tolerance of each."""
+    def compare(self, own_n: bool = True) -> Comparison:
         trace, system = self.trace, self.system
         own, kept = (
-            np.maximum(e.max() if self.coupled else e, finest) for e in (trace.epsilon, trace.state_epsilon)
+            np.maximum(e.max() if self.coupled else e, FINEST) for e in (trace.epsilon, trace.state_epsilon)
         )
         carried = set(self.variables[1:])
         for node in graph.order(self.roots[1:]):
@@ -149,7 +175,7 @@ class Reference:
         def epsilon(node: Node) -> Array:
             return kept if node in carried else own if node.varies & PATH else np.minimum(own, SINGLE)
 
-        rounding = _Rounding(epsilon)
+        rounding = _Rounding(epsilon, self._noisy, half=trace.smallest.min() > 1e-10)
         given = {
             option: option.data.array * factor[:, None, None] * rounding.factors(epsilon(option))[0]
             for key, factor in trace.options.items()
@@ -158,25 +184,21 @@ class Reference:
         copies = self.follow(rounding, given, own_n)
         exact, before = copies[..., 0], np.concatenate([trace.x[:1], copies[:-1, :, 0]])
         move = abs(exact - (trace.x[:-1] if self._forced else before))
-        slack = SCHEDULER * move * np.maximum(1, 1e-3 * trace.lr / np.maximum(abs(self.steps), 1e-300))
+        # A scheduler that works on a float32 tensor loses a rounding error in each step.
+        lost = SCHEDULER + SINGLE * np.arange(len(move))[:, None] * trace.single_rate
+        slack = lost * move * np.maximum(1, 1e-3 * trace.lr / np.maximum(abs(self.steps), 1e-300))
         # With the rate inside a buffer, its error outlasts the step.
         slack = (
-            np.maximum.accumulate(np.minimum(slack, SCHEDULER * 1e3 * move.max(0, initial=0)))
+            np.maximum.accumulate(np.minimum(slack, lost * 1e3 * move.max(0, initial=0)))
             if self._forced
             else slack.cumsum(0)
         )
-        smallest = np.where(trace.epsilon > 1e-10, 1e-37, 1e-300)
-        return exact, SAFETY * abs(copies - copies[..., :1]).max(-1) + slack + smallest
-
-    def departure(self, **how: Any) -> tuple[int, int, float] | None:
-        """The first step outside the tolerance, the coordinate, and the rule's value."""
-        usable = np.logical_and.accumulate((self.steps >= 0).all(1) & np.isfinite(self.steps).all(1))
-        expected, tolerance = self.expected(**how)
-        excess = np.nan_to_num(abs(self.trace.x[1:] - expected), nan=np.inf, posinf=np.inf) / tolerance
-        excess[~np.isfinite(tolerance) | ~usable[:, None] | (abs(expected) > 1e30)] = 0
-        if (i := first_true((excess > 1).any(1))) is not None:
-            return int(i) + 1, int(np.argmax(excess[i])), float(expected[i, np.argmax(excess[i])])
-        return None
+        tolerance = SAFETY * (abs(copies - copies[..., :1]).max(-1) + trace.smallest) + slack
+        # Where a copy is not finite, an implementation need not be either.
+        overflows = ~np.isfinite(tolerance) | (abs(exact) > 1e30)
+        expected = np.where(overflows, trace.x[1:], exact)
+        judged = self.usable[:, None] & np.isfinite(trace.x[:-1])
+        return Comparison(trace, expected, move, np.where(overflows, np.inf, tolerance), judged)
 
 
 def with_method(claimed: Claimed, method: str, scale: float = 1) -> Claimed:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
-from ratecheck.auditing.reference import Claimed, Reference, with_method
+from ratecheck.auditing.rules.reference import Claimed, Reference, with_method
 from ratecheck.auditing.trace import Trace
 from ratecheck.engines.eager.arrays import Library
 from ratecheck.expr.ops import Array, Op
@@ -46,12 +46,12 @@ def identify(claimed: Claimed, probe: Trace) -> Iterator[Claimed]:
     if not len(probe.g):
         return
     names = [name for name in dict.fromkeys([*TRIED_FIRST, *RULES]) if name not in UNTRIED]
-    scales = (False, True) if claimed.step or np.array_equal(probe.rate, probe.lr) else (False,)
+    scales = (False, True) if claimed.step or np.allclose(probe.rate, probe.lr, 1e-6, 0) else (False,)
     tries = itertools.product(scales, names)
     for scaled, name in sorted(tries, key=lambda one: "eps" in RULES[one[1]].parameters):
         for start in _starts(name, probe.settings)[: 1 if scaled else None]:
             found = _Fit(claimed, probe, name, start | ({"scale": 1.0} if scaled else {})).best()
-            if found and not Reference(found, probe).departure():
+            if found and not Reference(found, probe).compare().departure:
                 yield found
 
 
@@ -108,7 +108,7 @@ class _Fit:
         """Each coefficient in turn gets the fewest digits that fit as well, and the rest are fitted again."""
         free = [key for key, value in self.start.items() if value and key not in SWITCHES]
         values = self._solved(self.start, free)
-        if self._misfit(values) > 1e-4:
+        if self._misfit(values) > 1e-4 or values.get("scale", 1) <= 0:
             return None
         while free:
             key, allowed = free.pop(0), 10 * self._misfit(values) + 1e-10

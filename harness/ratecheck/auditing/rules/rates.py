@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from ratecheck.auditing.driven import LOSS, LR, DrivenTrial, couples, metric
-from ratecheck.auditing.reference import Claimed
+from ratecheck.auditing.bench import Bench
+from ratecheck.auditing.rules.driven import LOSS, LR, DrivenTrial, couples, metric
+from ratecheck.auditing.rules.reference import Claimed
 from ratecheck.auditing.scenarios import LONG, Scenario
-from ratecheck.auditing.subject import Factory
 from ratecheck.auditing.trace import record
 from ratecheck.claims.measure import Suggest
 from ratecheck.claims.parse import parse
@@ -19,7 +19,6 @@ from ratecheck.ensemble.settings import Settings
 from ratecheck.ensemble.trial import Trial
 from ratecheck.ensemble.windows import exponent
 from ratecheck.model.build import read_system
-from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.results.levels import shifts
 from ratecheck.results.result import Result, Situation, Verdict
 from ratecheck.stats.limits import z_for
@@ -33,16 +32,13 @@ def finish(work: Work[T], trial: Trial) -> T:
     return drive([trial.charged(work)])[0]
 
 
-def measure(
-    factory: Factory, claimed: Claimed | None, settings: Settings, steps: int
-) -> tuple[Result, Situation]:
+def measure(bench: Bench, claimed: Claimed, settings: Settings, steps: int) -> tuple[Result, Situation]:
     """The claim is the one that a check suggests for the rule. The constant is compared on the same noise."""
-    together = not couples(factory)
-    rule = claimed or Claimed(Experiment(method="sgd"), "lr")
-    experiment = rule.experiment(LR, loss=LOSS)
+    factory, together = bench.factory, not couples(bench.factory)
+    experiment = claimed.experiment(LR, loss=LOSS)
     rates = (
         record(factory, Scenario("", ((1,),), lr=LR, steps=steps), 0).rate[:, 0]
-        if rule.step is None
+        if claimed.step is None
         else [LR]
     )
     if scheduled := bool(np.any(np.not_equal(rates, LR))):
@@ -52,7 +48,7 @@ def measure(
     ideal = Trial(system, metric(system), settings, expectation=True)
     real = DrivenTrial(ideal.system, settings, factory, together)
     claim = None
-    if claimed and together and not scheduled and steps >= LONG and system.steps_vanish:
+    if together and not scheduled and steps >= LONG and system.steps_vanish:
         claim = finish(Suggest(ideal.name).judge(ideal), ideal).suggestion
     run, size = real.long_run(), (PATHS, min(steps, LONG)) if together else (ALONE[0], min(steps, ALONE[1]))
     if claim and isinstance(parsed := parse(claim), Rate):
@@ -70,9 +66,9 @@ def measure(
         )
         result = dataclasses.replace(result, levels={"": finish(sharpened(real, own), real)})
     keys = {"loss": LOSS, "noise": "gaussian(1)", "lr": LR}
-    others = {"rule": twin.curve()} if claimed else {}
+    others = {"rule": twin.curve()}
     result = dataclasses.replace(result, claim=claim or "", label=ideal.label, experiment=keys, others=others)
-    if not (claimed and own and theirs and own[-1].n == theirs[-1].n):
+    if not (own and theirs and own[-1].n == theirs[-1].n):
         return result, Situation(NAME, Verdict.INCONCLUSIVE, "there is no curve of a rule to compare with")
     found = list(shifts(theirs[-1], own[-1]))
     apart = any(abs(s.change) - z_for(settings.alpha / 4) * s.error > s.tolerance for s in found)

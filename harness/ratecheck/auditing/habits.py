@@ -1,0 +1,123 @@
+"""What an optimiser takes and how it computes, found by trying it. Scenarios are fitted to that."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ratecheck.auditing.scenarios import LONG, Scenario, Shape
+from ratecheck.auditing.subject import Factory, torch
+from ratecheck.auditing.trace import Run, Trace, has_single_scalars, record
+from ratecheck.errors import InputError
+from ratecheck.expr.ops import Array
+
+VECTOR, MATRIX = (8,), (8, 8)
+NUMBERS = 1 << 21  # in one run's record, which shortens the runs on large tensors
+FEWEST = 8  # steps
+CALLS = 400_000  # of torch, in the long run of an optimiser with no rule; it keeps an audit to seconds
+
+
+class _Watch(torch.overrides.TorchFunctionMode):
+    """The calls of torch, and the coarsest dtype of an array that one of them returned."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls, self.epsilon = 0, 0.0
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        self.calls += 1
+        found = function(*args, **(kwargs or {}))
+        for one in found if isinstance(found, tuple | list) else [found]:
+            # Masks and signs lose nothing in a narrow dtype.
+            array = torch.is_tensor(one) and one.is_floating_point() and not one.is_sparse and one.numel() > 1
+            if array and torch.finfo(one.dtype).eps > self.epsilon and one.double().frac().any():
+                self.epsilon = torch.finfo(one.dtype).eps
+        return found
+
+
+class Habits:
+    def __init__(self, factory: Factory, address: str, shapes: Sequence[Shape]) -> None:
+        self.factory, self.shapes = factory, tuple(shapes)
+        self._watched: dict[Shape, _Watch] = {}
+        tried, self._failure = [], ""
+        ways = list(itertools.product(("float64", "float32"), *[(False, True)] * 3))
+        for way in [*ways, ways[0]]:
+            self.dtype, self.closure, self.sparse, self.matrices = way
+            tried.append(run := Run(factory, self._plain(Scenario("", steps=3)), 0))
+            if len((trace := run.record()).g):
+                break
+        else:
+            self._failure = f"{address}(params, lr) gives no optimiser that steps: {trace.raised}"
+        run = next((one for one in reversed(tried) if one.subject), run)
+        if not (subject := run.subject):
+            raise InputError(self._failure)
+        self.settings, self.takes_epoch = subject.settings, subject.takes_epoch
+        self.scheduled, self.has_modes = subject.scheduler is not None, hasattr(subject.optimizer, "eval")
+        self.single_scalars = has_single_scalars(subject, run.loop.params[0])
+        grouped = self._plain(Scenario("", (VECTOR, VECTOR), groups=(1, 0.3), steps=1))
+        self.groups = not record(factory, grouped, 0).raised
+
+    def require_steps(self) -> None:
+        if self._failure:
+            raise InputError(self._failure)
+
+    @property
+    def limits(self) -> list[str]:
+        """For the verdict."""
+        limits = {
+            "matrices": self.matrices and not self.shapes,
+            "sparse gradients": self.sparse,
+            "float32 in place of float64": self.dtype == "float32",
+        }
+        return [name for name, holds in limits.items() if holds]
+
+    def _shapes(self, usual: tuple[Shape, ...], long: bool) -> tuple[Shape, ...]:
+        if self.shapes:
+            least = min(self.shapes, key=math.prod)
+            return (least,) if long else self.shapes + (least,) * (len(usual) - len(self.shapes))
+        if self.matrices:
+            return tuple(s if len(s) == 2 else (s[0], math.prod(s[1:]) + 1) if s else (1, 1) for s in usual)
+        return usual
+
+    def _plain(self, scenario: Scenario) -> Scenario:
+        shapes = self._shapes(scenario.shapes, scenario.steps >= LONG)
+        sparse = scenario.sparse or ("all" if self.sparse else "")
+        return dataclasses.replace(
+            scenario,
+            shapes=tuple(shape or (1,) for shape in shapes) if sparse else shapes,
+            dtypes=tuple(self.dtype if dtype == "float64" else dtype for dtype in scenario.dtypes),
+            sparse=sparse,
+            closure_needed=self.closure,
+        )
+
+    def fit(self, scenario: Scenario, longest: int) -> Scenario:
+        """Groups are left out where it refuses them and the scenario is about something else."""
+        scenario = self._plain(scenario)
+        steps = longest if scenario.steps == LONG else min(scenario.steps, longest)
+        steps = min(steps, max(FEWEST, NUMBERS // sum(map(math.prod, scenario.shapes))))
+        groups = scenario.groups if self.groups or "group" in scenario.name else ()
+        return dataclasses.replace(scenario, steps=steps, groups=groups)
+
+    def _watch(self, shape: Shape) -> _Watch:
+        if shape not in self._watched:
+            scenario = dataclasses.replace(self._plain(Scenario("", steps=2)), shapes=(shape,))
+            run = Run(self.factory, scenario, 0)
+            with _Watch() as self._watched[shape]:
+                run.record()
+        return self._watched[shape]
+
+    def working_epsilon(self, scenario: Scenario, trace: Trace) -> Array:
+        """Of the coarsest dtype in which it computes each coordinate's step, whatever the tensor's own."""
+        found = np.array([self._watch(shape).epsilon for shape in scenario.shapes])
+        return np.maximum(found[trace.tensor], trace.epsilon)
+
+    @property
+    def affordable(self) -> int:
+        """The steps of the long run. Calls are counted, since a time would differ from run to run."""
+        calls = self._watch(self._shapes((MATRIX,), long=True)[0]).calls / 2
+        return int(np.clip(2 ** int(math.log2(CALLS / calls)), 32, LONG))

@@ -1,0 +1,163 @@
+"""A training loop's side of a scenario: the tensors, their gradients, and the calls."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ratecheck.auditing.scenarios import FACTORS, Scenario, Shape
+from ratecheck.auditing.subject import Factory, Subject, torch
+from ratecheck.expr.ops import Array
+
+LEAST = 0.25  # of an ordinary float16 gradient, so that a small share of its square is still a number
+
+
+def flat(tensor: Any) -> Array:
+    """In float64, with a complex number as two real ones."""
+    tensor = tensor.detach()
+    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return (real if real.dtype is torch.float64 else real.double()).numpy().ravel()
+
+
+def _shaped(values: Array, shape: Sequence[int], dtype: Any) -> Any:
+    values = np.array(values)
+    return torch.from_numpy((values.view(complex) if dtype.is_complex else values).reshape(shape)).to(dtype)
+
+
+def _laid_out(tensor: Any, layout: str) -> Any:
+    if layout == "transposed" and tensor.ndim == 2:
+        return tensor.T.contiguous().T
+    if layout == "channels last" and tensor.ndim == 4:
+        return tensor.contiguous(memory_format=torch.channels_last)
+    return torch.stack([tensor, tensor + 1], -1)[..., 0] if layout == "view" else tensor
+
+
+def _sparse(dense: Any, only_nonzero: bool) -> Any:
+    """As an embedding gives it: rows in any order, and some twice. Halves add up exactly."""
+    rows = torch.arange(len(dense) - 1, -1, -1)
+    rows = rows[dense[rows].reshape(len(rows), -1).ne(0).any(1)] if only_nonzero else rows
+    values = dense[rows]
+    values[::2] /= 2
+    indices = torch.cat([rows, rows[::2]])[None]
+    return torch.sparse_coo_tensor(indices, torch.cat([values, values[::2]]), dense.shape)
+
+
+class Loop:
+    def __init__(self, factory: Factory, scenario: Scenario, seed: int) -> None:
+        self.factory, self.scenario, self.random = factory, scenario, np.random.default_rng(seed)
+        self.params = [self._tensor(i, shape) for i, shape in enumerate(scenario.shapes)]
+        self.sizes = [len(flat(param)) for param in self.params]
+        self.parts = [slice(a, b) for a, b in itertools.pairwise([0, *itertools.accumulate(self.sizes)])]
+        self.factors = np.resize(scenario.groups or 1.0, len(self.params))
+        self.options: dict[str, float] = {}
+        self.closure_calls = 0
+        self._noise = self.random.normal(size=sum(self.sizes))
+
+    def _tensor(self, i: int, shape: Shape) -> Any:
+        """From 0, a tiny move can be seen; from elsewhere, weight decay."""
+        dtype = getattr(torch, self.scenario.dtypes[i % len(self.scenario.dtypes)])
+        size = math.prod(shape) * (1 + dtype.is_complex)
+        values = self.random.normal(size=size) * np.resize([1, 0, 1e-3, 2], size) * self.scenario.start
+        return torch.nn.Parameter(_laid_out(_shaped(values, shape, dtype), self.scenario.layout))
+
+    def _rate(self, factor: float = 1) -> Any:
+        rate = float(self.scenario.lr * factor)
+        return torch.tensor(rate, dtype=torch.float64) if self.scenario.tensor_lr else rate
+
+    def build(self) -> Subject:
+        scenario, count = self.scenario, len(self.scenario.groups)
+        params = self.params[:-1] if scenario.added_at else list(self.params)
+        groups = [{"params": params[i::count], "lr": self._rate(f)} for i, f in enumerate(scenario.groups)]
+        if scenario.own_options:
+            usual = Subject(
+                self.factory, [torch.nn.Parameter(params[0].detach().clone())], scenario.lr
+            ).settings
+            self.options = {key: FACTORS[key] for key in scenario.own_options if usual.get(key) is not None}
+            own: dict[str, Any] = {key: factor * usual[key] for key, factor in self.options.items()}
+            if "beta1" in own or "beta2" in own:
+                betas = Subject(self.factory, [torch.nn.Parameter(params[0].detach().clone())], scenario.lr)
+                if given := betas.optimizer.param_groups[0].get("betas"):
+                    own["betas"] = tuple(own.get(f"beta{i}", beta) for i, beta in enumerate(given, 1))
+            groups[-1] |= own
+        subject = Subject(self.factory, groups or params, self._rate(), scenario.epochs)
+        for group in subject.optimizer.param_groups:
+            group.update(scenario.options)
+        return subject
+
+    def resumed(self, subject: Subject) -> tuple[Subject, list[tuple[str, Any, Any]]]:
+        """A new optimiser with the old one's state, and each tensor whose dtype the loading changed."""
+        saved = [subject.tensors(param) for param in self.params]
+        self.params = [torch.nn.Parameter(param.detach().clone()) for param in self.params]
+        (new := self.build()).take_over(subject)
+        return new, [
+            (key, old[key], loaded.dtype)
+            for old, param in zip(saved, self.params, strict=True)
+            for key, loaded in new.tensors(param).items()
+            if key in old and old[key].dtype != loaded.dtype
+        ]
+
+    def values(self) -> Array:
+        return np.concatenate([flat(param) for param in self.params])
+
+    def move_to(self, x: Array) -> None:
+        for param, part in zip(self.params, self.parts, strict=True):
+            param.detach().copy_(_shaped(x[part], param.shape, param.dtype))
+
+    def rates(self, subject: Subject) -> list[float]:
+        groups = subject.optimizer.param_groups
+        rates = {id(param): group.get("lr") for group in groups for param in group["params"]}
+        return [float(rates.get(id(param)) or 0) for param in self.params]
+
+    def scales(self, n: int) -> list[float | None]:
+        scales = [self.scenario.scale(n, i) for i in range(len(self.params))]
+        return [*scales[:-1], None] if n < (self.scenario.added_at or 0) else scales
+
+    def gradient(self, n: int, x: Array, scales: list[float | None]) -> Array:
+        """The noise is drawn whether or not it is used, so that step n has the same in every run."""
+        g = np.tanh(np.where(np.isnan(x), 0, x)) + self.random.normal(size=len(x))
+        g = self._noise.copy() if self.scenario.steady else g
+        for param, part, scale in zip(self.params, self.parts, scales, strict=True):
+            if param.dtype is torch.float16:
+                g[part] += np.copysign(LEAST, g[part])
+            if self.scenario.sparse == "some" and g[part].size:  # at times, all of them
+                g[part].reshape(len(param), -1)[(np.arange(len(param)) * n + n) % 5 < 2] = 0
+            if scale != 1:
+                g[part] *= scale or 0
+        return g
+
+    def hand_over(self, g: Array, scales: list[float | None]) -> Array:
+        """Set each `grad`. Return the gradient as its dtype rounds it."""
+        scenario, given = self.scenario, []
+        for param, part, scale in zip(self.params, self.parts, scales, strict=True):
+            grad = _shaped(g[part], param.shape, param.dtype)
+            given.append(flat(grad).copy())
+            grad = -grad if scenario.negated else grad
+            if scale is None:
+                param.grad = None
+            elif scenario.sparse:
+                param.grad = _sparse(grad, scenario.sparse == "some")
+            elif scenario.reuse and param.grad is not None:
+                param.grad.copy_(grad)
+            elif scenario.layout == "gradients transposed":
+                param.grad = _laid_out(grad, "transposed")
+            else:
+                param.grad = torch.empty_like(param).detach().copy_(grad) if scenario.layout else grad
+        return np.concatenate(given)
+
+    def closure(self, g: Array, scales: list[float | None]) -> Callable[[], Any]:
+        """Of a quadratic whose gradient is g at the point where the step starts."""
+        start, curvature = self.values(), np.repeat([scale or 0.0 for scale in scales], self.sizes)
+        sign = -1 if self.scenario.negated else 1
+
+        def evaluate() -> Any:
+            self.closure_calls += 1
+            away = self.values() - start
+            value = sign * (1 + g @ away + curvature @ away**2 / 2)
+            loss = torch.tensor(value, dtype=torch.float64, requires_grad=True) * 1
+            loss.backward()  # like any real closure, it fails where gradients are switched off
+            self.hand_over(g + curvature * away, scales)
+            return loss
+
+        return evaluate

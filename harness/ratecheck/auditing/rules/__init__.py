@@ -1,0 +1,1 @@
+"""An optimiser against an update rule."""

@@ -172,18 +172,25 @@ class Fixture:
         rule: Any = None,
         step: Any = None,
         *,
+        like: Callable[..., Any] | str | None = None,
         steps: int | None = None,
+        shapes: Any = (),
+        skip: Any = (),
+        float32_scalars: bool = False,
         seed: int | None = None,
         alpha: float | None = None,
         precise: bool | None = None,
     ) -> Result:
         """As `ratecheck.audit`."""
-        from ratecheck.auditing.verdict import LONG, audited
+        from ratecheck.auditing.verdict import audited
 
         __tracebackhide__ = True
-        length = LONG if steps is None else steps
+        options: dict[str, Any] = {"like": like, "steps": steps, "shapes": shapes, "skip": skip}
         return self._judge(
-            lambda own: audited(factory, own, rule, step, length), seed=seed, alpha=alpha, precise=precise
+            lambda own: audited(factory, own, rule, step, float32_scalars=float32_scalars, **options),
+            seed=seed,
+            alpha=alpha,
+            precise=precise,
         )
 
 

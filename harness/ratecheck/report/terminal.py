@@ -38,9 +38,10 @@ def _conditions(result: Result) -> list[str]:
 
 
 def _situations(result: Result) -> Iterator[str]:
-    """The first few departures and the rate in full, and the others by name."""
-    told = [situation for situation in result.situations[:-1] if situation.verdict is Verdict.REFUTED][:3]
-    told += result.situations[-1:]
+    """The first few departures, what was not judged and the rate in full, and the others by name."""
+    told = [situation for situation in result.situations if situation.verdict is Verdict.REFUTED][:3]
+    told += [situation for situation in result.situations if situation.verdict is Verdict.INCONCLUSIVE]
+    told += result.situations[-1:] * bool(result.curve.n)
     for verdict in (Verdict.REFUTED, Verdict.INCONCLUSIVE, Verdict.SUPPORTED):
         alike = [situation for situation in result.situations if situation.verdict is verdict]
         lines = [f"{situation.name}: {situation.reason}" for situation in alike if situation in told]

@@ -19,6 +19,10 @@ def verdict(result: Result) -> str:
 
 def subject(result: Result) -> str:
     """What the verdict is about."""
+    if result.kind == "audit" and "like" in result.experiment:
+        return f"it is like {result.experiment['like']}"
+    if result.kind == "audit" and result.experiment.get("rule") == "none":
+        return "it does what any optimiser must"
     if result.kind == "audit":
         return f"it follows {result.experiment.get('method', 'its rule')}"
     return result.claim or result.label

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,16 @@ from ratecheck.expr.ops import Array
 
 VECTOR, MATRIX = (8,), (8, 8)
 NUMBERS = 1 << 21  # in one run's record, which shortens the runs on large tensors
+WATCHED = 6  # steps, since a history takes some to fill
 FEWEST = 8  # steps
 CALLS = 400_000  # of torch, in the long run of an optimiser with no rule; it keeps an audit to seconds
+
+
+class Lengths(NamedTuple):
+    """The most steps of the long run, and of any other."""
+
+    longest: int
+    others: int
 
 
 class _Watch(torch.overrides.TorchFunctionMode):
@@ -59,6 +67,7 @@ class Habits:
         self.settings, self.takes_epoch = subject.settings, subject.takes_epoch
         self.scheduled, self.has_modes = subject.scheduler is not None, hasattr(subject.optimizer, "eval")
         self.single_scalars = has_single_scalars(subject, run.loop.params[0])
+        (self._long,) = self._shapes((MATRIX,), long=True)
         grouped = self._plain(Scenario("", (VECTOR, VECTOR), groups=(1, 0.3), steps=1))
         self.groups = not record(factory, grouped, 0).raised
 
@@ -95,17 +104,19 @@ class Habits:
             closure_needed=self.closure,
         )
 
-    def fit(self, scenario: Scenario, longest: int) -> Scenario:
+    def fit(self, scenario: Scenario, lengths: Lengths) -> Scenario:
         """Groups are left out where it refuses them and the scenario is about something else."""
         scenario = self._plain(scenario)
-        steps = longest if scenario.steps == LONG else min(scenario.steps, longest)
+        steps = lengths.longest if scenario.steps == LONG else min(scenario.steps, lengths.others)
         steps = min(steps, max(FEWEST, NUMBERS // sum(map(math.prod, scenario.shapes))))
         groups = scenario.groups if self.groups or "group" in scenario.name else ()
         return dataclasses.replace(scenario, steps=steps, groups=groups)
 
     def _watch(self, shape: Shape) -> _Watch:
         if shape not in self._watched:
-            scenario = dataclasses.replace(self._plain(Scenario("", steps=2)), shapes=(shape,))
+            scenario = dataclasses.replace(
+                self._plain(Scenario("", steps=WATCHED if shape == self._long else 2)), shapes=(shape,)
+            )
             run = Run(self.factory, scenario, 0)
             with _Watch() as self._watched[shape]:
                 run.record()
@@ -117,7 +128,8 @@ class Habits:
         return np.maximum(found[trace.tensor], trace.epsilon)
 
     @property
-    def affordable(self) -> int:
-        """The steps of the long run. Calls are counted, since a time would differ from run to run."""
-        calls = self._watch(self._shapes((MATRIX,), long=True)[0]).calls / 2
-        return int(np.clip(2 ** int(math.log2(CALLS / calls)), 32, LONG))
+    def affordable(self) -> Lengths:
+        """Calls are counted, since a time would differ from run to run."""
+        calls = self._watch(self._long).calls / WATCHED
+        longest = int(np.clip(2 ** int(math.log2(CALLS / calls)), 2 * FEWEST, LONG))
+        return Lengths(longest, max(FEWEST, longest // 8))

@@ -9,6 +9,7 @@ import numpy as np
 
 from ratecheck.auditing.bench import Bench, other_rate
 from ratecheck.auditing.comparison import Comparison, Departure
+from ratecheck.auditing.habits import Lengths
 from ratecheck.auditing.pairs import Pair
 from ratecheck.auditing.scenarios import DOWNHILL, KNOWN, LONG, SCENARIOS, Scenario
 from ratecheck.auditing.trace import SAFETY, SCHEDULER, SINGLE
@@ -34,11 +35,11 @@ EQUALS: dict[str, tuple[dict[str, Any], str]] = {
 }
 
 
-def planned(bench: Bench, longest: int, forms: bool) -> Iterator[Planned]:
+def planned(bench: Bench, lengths: Lengths, forms: bool) -> Iterator[Planned]:
     """With `forms`, also the options that the factory did not choose: foreach, fused and maximize."""
-    yield DOWNHILL.name, functools.partial(_downhill, bench, longest)
+    yield DOWNHILL.name, functools.partial(_downhill, bench, lengths)
     for usual in SCENARIOS:
-        scenario = bench.habits.fit(usual, longest)
+        scenario = bench.habits.fit(usual, lengths)
         if scenario.resumed_at:
             yield scenario.name, functools.partial(resumed, bench, scenario)
         elif scenario.name in EQUALS:
@@ -46,17 +47,19 @@ def planned(bench: Bench, longest: int, forms: bool) -> Iterator[Planned]:
         elif not scenario.extreme:
             yield scenario.name, functools.partial(_sound, bench, scenario)
     if forms:
-        yield from _forms(bench, longest)
+        yield from _forms(bench, lengths)
 
 
-def _forms(bench: Bench, longest: int) -> Iterator[Planned]:
+def _forms(bench: Bench, lengths: Lengths) -> Iterator[Planned]:
     settings = bench.habits.settings
     plain = {form: False for form in FORMS if form in settings}
 
     def case(label: str, name: str, options: dict[str, bool], other: dict[str, bool], source: str) -> Planned:
         negated = "maximize" in options
         scenario = dataclasses.replace(
-            bench.habits.fit(KNOWN[name], min(longest, 20)), options=tuple(options.items()), negated=negated
+            bench.habits.fit(dataclasses.replace(KNOWN[name], steps=20), lengths),
+            options=tuple(options.items()),
+            negated=negated,
         )
         changes = {"options": tuple(other.items())} | ({"negated": False} if negated else {})
         return f"{label}, {name}", functools.partial(_equal, bench, scenario, changes, source)
@@ -125,11 +128,11 @@ def _equal(bench: Bench, scenario: Scenario, changes: dict[str, Any], source: st
     return error or Situation(scenario.name, *comparison.agreement(source))
 
 
-def _downhill(bench: Bench, longest: int) -> Situation:
+def _downhill(bench: Bench, lengths: Lengths) -> Situation:
     """Under one and the same gradient, from 0, where weight decay has no pull."""
-    scenario = bench.habits.fit(DOWNHILL, longest)
+    scenario = bench.habits.fit(DOWNHILL, lengths)
     if not bench.trace(scenario).x.any():  # a schedule may hold it still at first
-        scenario = bench.habits.fit(dataclasses.replace(DOWNHILL, steps=LONG), longest)
+        scenario = bench.habits.fit(dataclasses.replace(DOWNHILL, steps=LONG), lengths)
     trace = bench.trace(scenario)
     if error := bench.on_error(scenario):
         return error

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 from ratecheck.auditing import invariants
 from ratecheck.auditing.bench import Bench, ended, in_single_precision, other_rate
+from ratecheck.auditing.habits import Lengths
 from ratecheck.auditing.invariants import MAXIMIZED, Planned
 from ratecheck.auditing.pairs import Pair
 from ratecheck.auditing.scenarios import KNOWN, PAIRED, SCENARIOS, Scenario
 from ratecheck.results.result import Situation, Verdict
 
 
-def planned(bench: Bench, reference: Bench, longest: int) -> Iterator[Planned]:
+def planned(bench: Bench, reference: Bench, lengths: Lengths) -> Iterator[Planned]:
     """The scenarios are fitted to the reference, so what it takes, the optimiser must take too."""
     ours, theirs = bench.habits, reference.habits
     shared = {key for key, value in theirs.settings.items() if ours.settings.get(key, ()) == value}
@@ -22,7 +23,7 @@ def planned(bench: Bench, reference: Bench, longest: int) -> Iterator[Planned]:
         if usual.evaluated_at and not (ours.has_modes and theirs.has_modes):
             continue
         own = tuple(key for key in usual.own_options if key in shared)
-        scenario = dataclasses.replace(theirs.fit(usual, longest), own_options=own)
+        scenario = dataclasses.replace(theirs.fit(usual, lengths), own_options=own)
         yield (
             scenario.name,
             functools.partial(_resumed if usual.resumed_at else _alike, bench, reference, scenario),
@@ -30,7 +31,7 @@ def planned(bench: Bench, reference: Bench, longest: int) -> Iterator[Planned]:
     for name in MAXIMIZED if "maximize" in shared else ():
         options = (("maximize", not theirs.settings["maximize"]),)
         scenario = dataclasses.replace(
-            theirs.fit(KNOWN[name], min(longest, 12)), options=options, negated=True
+            theirs.fit(dataclasses.replace(KNOWN[name], steps=12), lengths), options=options, negated=True
         )
         yield f"maximize, {name}", functools.partial(_alike, bench, reference, scenario)
 

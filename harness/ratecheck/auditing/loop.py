@@ -15,15 +15,15 @@ LEAST = 0.25  # of an ordinary float16 gradient, so that a small share of its sq
 
 
 def flat(tensor: Any) -> Array:
-    """In float64, with a complex number as two real ones."""
-    tensor = tensor.detach()
-    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-    return (real if real.dtype is torch.float64 else real.double()).numpy().ravel()
+    """With a complex number as two real ones. It may share the tensor's memory."""
+    values = (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True).ravel()
+    return values.view(values.real.dtype) if values.dtype.kind == "c" else values
 
 
 def _shaped(values: Array, shape: Sequence[int], dtype: Any) -> Any:
     values = np.array(values)
-    return torch.from_numpy((values.view(complex) if dtype.is_complex else values).reshape(shape)).to(dtype)
+    tensor = torch.from_numpy((values.view(complex) if dtype.is_complex else values).reshape(shape))
+    return tensor if dtype is torch.float64 else tensor.to(dtype)
 
 
 def _laid_out(tensor: Any, layout: str) -> Any:
@@ -36,12 +36,12 @@ def _laid_out(tensor: Any, layout: str) -> Any:
 
 def _sparse(dense: Any, only_nonzero: bool) -> Any:
     """As an embedding gives it: rows in any order, and some twice. Halves add up exactly."""
-    rows = torch.arange(len(dense) - 1, -1, -1)
-    rows = rows[dense[rows].reshape(len(rows), -1).ne(0).any(1)] if only_nonzero else rows
-    values = dense[rows]
-    values[::2] /= 2
-    indices = torch.cat([rows, rows[::2]])[None]
-    return torch.sparse_coo_tensor(indices, torch.cat([values, values[::2]]), dense.shape)
+    rows = np.flatnonzero(flat(dense).reshape(len(dense), -1).any(1) | (not only_nonzero))[::-1]
+    indices = np.concatenate([rows, rows[::2]])
+    shares = torch.from_numpy(1 / np.bincount(indices)[indices]).to(dense.dtype)
+    values = dense.index_select(0, listed := torch.from_numpy(indices))
+    values *= shares.view(-1, *[1] * (dense.ndim - 1))
+    return torch.sparse_coo_tensor(listed[None], values, dense.shape)
 
 
 class Loop:
@@ -99,7 +99,7 @@ class Loop:
         ]
 
     def values(self) -> Array:
-        return np.concatenate([flat(param) for param in self.params])
+        return np.concatenate([flat(param) for param in self.params], dtype=float)
 
     def move_to(self, x: Array) -> None:
         for param, part in zip(self.params, self.parts, strict=True):
@@ -116,7 +116,7 @@ class Loop:
 
     def gradient(self, n: int, x: Array, scales: list[float | None]) -> Array:
         """The noise is drawn whether or not it is used, so that step n has the same in every run."""
-        g = np.tanh(np.where(np.isnan(x), 0, x)) + self.random.normal(size=len(x))
+        g = np.fmin(np.tanh(x), 1) + self.random.standard_normal(len(x))  # a number, even where x is none
         g = self._noise.copy() if self.scenario.steady else g
         for param, part, scale in zip(self.params, self.parts, scales, strict=True):
             if param.dtype is torch.float16:
@@ -132,11 +132,11 @@ class Loop:
         scenario, given = self.scenario, []
         for param, part, scale in zip(self.params, self.parts, scales, strict=True):
             grad = _shaped(g[part], param.shape, param.dtype)
-            given.append(flat(grad).copy())
+            given.append(g[part] if param.dtype is torch.float64 else flat(grad).astype(float))
             grad = -grad if scenario.negated else grad
             if scale is None:
                 param.grad = None
-            elif scenario.sparse:
+            elif scenario.sparse and grad.numel():
                 param.grad = _sparse(grad, scenario.sparse == "some")
             elif scenario.reuse and param.grad is not None:
                 param.grad.copy_(grad)

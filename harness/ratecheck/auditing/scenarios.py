@@ -50,7 +50,7 @@ class Scenario:
 
 
 def _gaps(n: int, i: int) -> float | None:
-    return None if n > 1 and ((n * (i + 2)) % 7 < 2 or n == 10) else 1
+    return None if n > 1 and ((n * (i + 2)) % 7 < 2 or n == 6) else 1
 
 
 def _late(n: int, i: int) -> float | None:
@@ -75,7 +75,7 @@ def _throughout(last: int) -> tuple[int, ...]:
 
 _MATRICES = ((67,), (8, 8), (16, 9))
 _GROUPED = Scenario("groups with different rates", THREE, groups=(1, 0.3, 2))
-_LONG = Scenario("a long run", ((8, 8),), steps=LONG)
+LONG_RUN = Scenario("a long run", ((8, 8),), lr=0.5, steps=LONG)
 ONE, MANY = Scenario("one tensor"), Scenario("several tensors", SEVERAL)
 SCENARIOS = (
     ONE,
@@ -83,7 +83,7 @@ SCENARIOS = (
     Scenario("tiny gradients", THREE, scale=lambda n, i: 1e-6 / 1000 ** (i % 3)),
     Scenario("huge gradients", THREE, scale=lambda n, i: 1e4 * 1e4 ** (i % 3), extreme=True),
     Scenario(
-        "gradients that shrink, or are 0", THREE, scale=lambda n, i: 1 if n < 15 else (1e-3, 0, n % 2)[i % 3]
+        "gradients that shrink, or are 0", THREE, scale=lambda n, i: 1 if n < 7 else (1e-3, 0, n % 2)[i % 3]
     ),
     Scenario("gradients written in place", THREE, reuse=True),
     MANY,
@@ -91,11 +91,11 @@ SCENARIOS = (
     Scenario("parameters that start at 0", THREE[:2], start=0, steps=12),
     _GROUPED,
     Scenario("a group with options of its own", THREE[:2], groups=(1, 1), own_options=tuple(FACTORS)),
-    Scenario("the rate changed by hand", THREE[:2], halved_at=15),
+    Scenario("the rate changed by hand", THREE[:2], halved_at=4),
     Scenario("missing gradients", (*THREE, (4,)), groups=(1, 1), scale=_gaps),
     Scenario("a first gradient that comes late", THREE, scale=_late, steps=12),
     Scenario("a closure", THREE[:2], closure=True, steps=12),
-    _LONG,
+    LONG_RUN,
     Scenario("float32", SEVERAL, ("float32",), scale=lambda n, i: (1, 1, 1, 1e-9, 1e9, 1)[i % 6]),
     *(Scenario(dtype, _MATRICES, (dtype,), lr=0.25, steps=20, scale=_sizes) for dtype in FLOATS[2:]),
     Scenario("a long run, in bfloat16", ((8,),), ("bfloat16",), lr=0.25, steps=300),
@@ -112,7 +112,7 @@ SCENARIOS = (
             name=f"resumed, in {dtype}",
             dtypes=(dtype,),
             steps=40,
-            halved_at=15,
+            halved_at=4,
             resumed_at=(0, 4, 25),
         )
         for dtype in FLOATS
@@ -124,10 +124,10 @@ SCENARIOS = (
         ("bfloat16", "float32", "float32"),
         steps=20,
         scale=_gaps,
-        resumed_at=(10,),
+        resumed_at=(7,),
     ),
     Scenario("resumed, before a first gradient", THREE, steps=12, scale=_late, resumed_at=(2,)),
-    replace(_LONG, name="resumed, throughout a long run", resumed_at=_throughout(100_000)),
+    replace(LONG_RUN, name="resumed, throughout a long run", resumed_at=_throughout(100_000)),
 )
 # No rule says what should happen in these, but two implementations of one optimiser should agree.
 PAIRED = (
@@ -144,7 +144,7 @@ PAIRED = (
     Scenario("sparse gradients that leave rows out", THREE[:2], sparse="some", steps=12),
     Scenario("a gradient used for two steps", THREE[:2], repeated=True, steps=12),
     Scenario("a group with the rate 0", THREE, groups=(1, 0), steps=12),
-    Scenario("a group added later", THREE, added_at=6, steps=16),
+    Scenario("a group added later", THREE, added_at=5, steps=16),
     Scenario("the rate as a tensor", THREE, groups=(1, 0.3), tensor_lr=True),
     Scenario("the scheduler given the epoch", epochs=True, steps=130),
     Scenario("eval, then train", THREE[:2], evaluated_at=6, steps=12),

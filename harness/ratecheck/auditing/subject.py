@@ -83,13 +83,6 @@ def isolated() -> Iterator[None]:
         np.random.set_state(numpys)
 
 
-def seed_globally(seed: int) -> None:
-    """An optimiser may round at random, or add noise."""
-    torch.default_generator.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed)
-
-
 def _metric(n: int) -> float:
     """A validation loss that falls for a while, stalls and rises a little, and then falls again."""
     return (1 + 0.01 * math.sin(n)) / (1 + 8 * (n // 70) + min(n % 70, 8))

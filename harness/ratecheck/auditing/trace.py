@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,6 @@ from ratecheck.auditing.subject import (
     isolated,
     load_factory,
     on_purpose,
-    seed_globally,
     torch,
 )
 from ratecheck.errors import unknown
@@ -145,6 +145,7 @@ class Run:
     ) -> None:
         self.loop, self.scenario, self.lead, self.shake = Loop(factory, scenario, seed), scenario, lead, shake
         self.subject: Subject | None = None
+        self._seed = 10**6 * (1 + shake.copy) if shake else 0
         self._xs, self._lr = [self.loop.values()], scenario.lr * self.loop.factors
         self._rows: list[tuple[Array, list[bool], Array, list[float]]] = []
         self._settings: dict[str, Any] = {}
@@ -184,7 +185,7 @@ class Run:
         g = self.shake.gradient(n, g) if self.shake else g
         g = self._rows[-1][0] if scenario.repeated and n % 2 == 0 else loop.hand_over(g, scales)
         row = (g, [scale is not None for scale in scales], self._lr, loop.rates(subject))
-        seed_globally(n + (10**6 * (1 + self.shake.copy) if self.shake else 0))
+        torch.default_generator.manual_seed(self._seed + n)
         if scenario.closure or scenario.closure_needed:
             for param in () if scenario.closure_needed else loop.params:
                 param.grad = None
@@ -199,13 +200,16 @@ class Run:
         self._xs.append(x)
         if self.shake:
             self.shake.state(n, subject, loop.params)
-        if lead and n < len(lead.x) and not np.array_equal(x, lead.x[n]):
+        if lead and n < len(lead.x) and (x != lead.x[n]).any():
             loop.move_to(lead.x[n])
         if n in (7, 11):
             equal = {key for key, value in _counters(subject, loop.params[0]).items() if value == n}
             self._counting = equal if n == 7 else self._counting & equal
 
     def record(self) -> Trace:
+        random.seed(self._seed)  # an optimiser may round at random, or add noise
+        np.random.seed(self._seed)
+        torch.default_generator.manual_seed(self._seed)
         try:
             self.subject = self.loop.build()
             self._settings = self.subject.settings

@@ -14,6 +14,7 @@ from ratecheck.auditing import invariants
 from ratecheck.auditing import like as likeness
 from ratecheck.auditing.bench import Bench
 from ratecheck.auditing.comparison import WITHHELD
+from ratecheck.auditing.habits import Lengths
 from ratecheck.auditing.invariants import FINITE, Planned
 from ratecheck.auditing.rules import rates
 from ratecheck.auditing.rules.judge import SCHEDULE, RuleJudge
@@ -142,7 +143,8 @@ def _holds(name: str, phrase: str) -> bool:
 
 class _Audit:
     def __init__(self, bench: Bench, settings: Settings, steps: int | None, skip: list[str]) -> None:
-        self.bench, self.settings, self.steps, self.skip = bench, settings, steps, skip
+        self.bench, self.settings, self.skip = bench, settings, skip
+        self.lengths = Lengths(steps, steps) if steps else None
 
     def _judged(self, planned: Iterable[Planned]) -> list[Situation]:
         planned = list(planned)
@@ -163,16 +165,16 @@ class _Audit:
         bench = self.bench
         reference.habits.require_steps()
         bench.single_scalars = reference.single_scalars = bench.single_scalars or reference.single_scalars
-        longest = self.steps or min(bench.habits.affordable, reference.habits.affordable)
-        situations = self._judged(likeness.planned(bench, reference, longest))
+        lengths = self.lengths or min(bench.habits.affordable, reference.habits.affordable)
+        situations = self._judged(likeness.planned(bench, reference, lengths))
         keys = {"like": reference.name}
-        return self._result(situations, f"it agrees with {reference.name}", keys, longest, reference)
+        return self._result(situations, f"it agrees with {reference.name}", keys, lengths, reference)
 
     def without_rule(self, unmatched: str = "") -> Result:
-        longest = self.steps or self.bench.habits.affordable
-        situations = self._judged(invariants.planned(self.bench, longest, forms=not unmatched))
+        lengths = self.lengths or self.bench.habits.affordable
+        situations = self._judged(invariants.planned(self.bench, lengths, forms=not unmatched))
         keys = {"step": "the rate in each group"} if unmatched else {"rule": "none"}
-        result = self._result(situations, "it does what any optimiser must", keys, longest, self.bench)
+        result = self._result(situations, "it does what any optimiser must", keys, lengths, self.bench)
         if result.verdict is Verdict.REFUTED or not unmatched:
             return dataclasses.replace(
                 result, reason=f"{result.reason}; {unmatched or 'no update rule was checked'}"
@@ -181,15 +183,15 @@ class _Audit:
         return dataclasses.replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
     def with_rule(self, stated: Claimed) -> Result:
-        longest = self.steps or LONG
-        judge = RuleJudge(self.bench, stated, longest)
+        lengths = self.lengths or Lengths(LONG, LONG)
+        judge = RuleJudge(self.bench, stated, lengths)
         if not (claimed := judge.claimed):
             return self.without_rule(judge.unmatched)
         curves = []
 
         def rate() -> Situation:
             try:
-                curve, situation = rates.measure(self.bench, claimed, self.settings, longest)
+                curve, situation = rates.measure(self.bench, claimed, self.settings, lengths)
             except Exception as error:  # the optimiser's own, in a run longer or wider than the others
                 return Situation(rates.NAME, Verdict.INCONCLUSIVE, f"the run raised {described(error)}")
             curves.append(curve)
@@ -199,21 +201,21 @@ class _Audit:
         keys = {**claimed.keys.keys(), "step": spelling.tidy(str(claimed.step or "the rate in each group"))}
         keys = {key: value for key, value in keys.items() if key in ("method", "rule", "let", "step")}
         name = claimed.name if judge.given else f"{claimed.name}, identified by a fit,"
-        return self._result(situations, f"it agrees with {name}", keys, longest, self.bench, *curves)
+        return self._result(situations, f"it agrees with {name}", keys, lengths, self.bench, *curves)
 
     def _result(
         self,
         situations: list[Situation],
         agrees: str,
         keys: dict[str, Any],
-        longest: int,
+        lengths: Lengths,
         fitted: Bench,
         curve: Result | None = None,
     ) -> Result:
         verdict, reason = _verdict(situations, agrees)
         notes = [f"it was given only {' and '.join(limits)}" for limits in [fitted.habits.limits] if limits]
         notes += ["float32 scalars were accepted"] * self.bench.single_scalars
-        if (reached := self.bench.longest) < longest or (reached < LONG and not self.steps):
+        if (reached := self.bench.longest) < (lengths.longest if self.lengths else LONG):
             notes.append(f"the longest run had {reached:,} steps")
         shapes = ["x".join(map(str, shape)) or "()" for shape in fitted.habits.shapes]
         keys |= {key: value for key, value in (("shapes", shapes), ("skip", self.skip)) if value}

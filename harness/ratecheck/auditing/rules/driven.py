@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ratecheck.auditing.scenarios import LONG_RUN
 from ratecheck.auditing.subject import Factory, Subject, torch
 from ratecheck.engines.codegen.philox import Stream
 from ratecheck.engines.cpu import launch as cpu
@@ -15,7 +16,7 @@ from ratecheck.ensemble.trial import Trial
 from ratecheck.expr.ops import Array
 from ratecheck.model.system import System
 
-LR, LOSS = 0.5, "x^2/2"
+LR, LOSS = LONG_RUN.lr, "x^2/2"
 CHUNK, HORIZON = 128, 1 << 15  # steps
 
 

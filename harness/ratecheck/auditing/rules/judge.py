@@ -9,10 +9,11 @@ import numpy as np
 from ratecheck.auditing import invariants
 from ratecheck.auditing.bench import Bench, in_single_precision
 from ratecheck.auditing.comparison import Departure
+from ratecheck.auditing.habits import Lengths
 from ratecheck.auditing.invariants import Planned
 from ratecheck.auditing.rules.identify import convention, identify
 from ratecheck.auditing.rules.reference import Claimed, Reference
-from ratecheck.auditing.scenarios import MANY, ONE, PROBE, SCENARIOS, Scenario
+from ratecheck.auditing.scenarios import LONG_RUN, MANY, ONE, PROBE, SCENARIOS, Scenario
 from ratecheck.errors import InputError
 from ratecheck.expr.ops import Op
 from ratecheck.results.result import Situation, Verdict
@@ -26,8 +27,8 @@ SCHEDULE = "the schedule"
 
 
 class RuleJudge:
-    def __init__(self, bench: Bench, stated: Claimed, longest: int) -> None:
-        self.bench, self.stated, self.longest = bench, stated, longest
+    def __init__(self, bench: Bench, stated: Claimed, lengths: Lengths) -> None:
+        self.bench, self.stated, self.lengths = bench, stated, lengths
         self.probe = bench.trace(self._fit(PROBE))
         self.given = stated.keys.method is not None or stated.keys.rule is not None
         self.unmatched = "no built-in rule matches it"
@@ -40,7 +41,7 @@ class RuleJudge:
             self.unmatched += f": {self._cycling}"
 
     def _fit(self, scenario: Scenario) -> Scenario:
-        return self.bench.habits.fit(scenario, self.longest)
+        return self.bench.habits.fit(scenario, self.lengths)
 
     @functools.cached_property
     def _identified(self) -> Claimed | None:
@@ -73,13 +74,12 @@ class RuleJudge:
                 yield scenario.name, functools.partial(invariants.resumed, self.bench, scenario)
             else:
                 yield scenario.name, functools.partial(self._situation, claimed, scenario)
-        if claimed.step is None and (self.bench.habits.scheduled or self._moves_rate):
+        long = self.bench.trace(self._fit(LONG_RUN))
+        if claimed.step is None and (
+            self.bench.habits.scheduled or not np.allclose(long.rate, long.lr, 1e-6, 0)
+        ):
             reason = "the rates were taken as it set them; give --step to check them"
             yield SCHEDULE, functools.partial(Situation, SCHEDULE, Verdict.INCONCLUSIVE, reason)
-
-    @property
-    def _moves_rate(self) -> bool:
-        return not np.allclose(self.probe.rate, self.probe.lr, 1e-6, 0)
 
     def _situation(self, claimed: Claimed, scenario: Scenario) -> Situation:
         bench, trace = self.bench, self.bench.trace(scenario)

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 
 from ratecheck.auditing.bench import Bench
+from ratecheck.auditing.habits import Lengths
 from ratecheck.auditing.rules.driven import LOSS, LR, DrivenTrial, couples, metric
 from ratecheck.auditing.rules.reference import Claimed
-from ratecheck.auditing.scenarios import LONG, Scenario
-from ratecheck.auditing.trace import record
+from ratecheck.auditing.scenarios import LONG, LONG_RUN
 from ratecheck.claims.measure import Suggest
 from ratecheck.claims.parse import parse
 from ratecheck.claims.rate import Rate
@@ -32,15 +32,18 @@ def finish(work: Work[T], trial: Trial) -> T:
     return drive([trial.charged(work)])[0]
 
 
-def measure(bench: Bench, claimed: Claimed, settings: Settings, steps: int) -> tuple[Result, Situation]:
+def measure(
+    bench: Bench, claimed: Claimed, settings: Settings, lengths: Lengths
+) -> tuple[Result | None, Situation]:
     """The claim is the one that a check suggests for the rule. The constant is compared on the same noise."""
+    if needs := [*bench.habits.limits, *["a closure"] * bench.habits.closure]:
+        return None, Situation(
+            NAME, Verdict.INCONCLUSIVE, f"it needs {needs[0]}, which this run does not have"
+        )
     factory, together = bench.factory, not couples(bench.factory)
     experiment = claimed.experiment(LR, loss=LOSS)
-    rates = (
-        record(factory, Scenario("", ((1,),), lr=LR, steps=steps), 0).rate[:, 0]
-        if claimed.step is None
-        else [LR]
-    )
+    long = bench.trace(bench.habits.fit(LONG_RUN, lengths))
+    steps, rates = len(long.g), long.rate[:, 0] if claimed.step is None else [LR]
     if scheduled := bool(np.any(np.not_equal(rates, LR))):
         experiment = dataclasses.replace(experiment, step=lambda n: rates[min(n, len(rates)) - 1])
     settings = dataclasses.replace(settings, engine="cpu", budget=BUDGET)

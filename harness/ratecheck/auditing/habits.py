@@ -18,7 +18,8 @@ VECTOR, MATRIX = (8,), (8, 8)
 NUMBERS = 1 << 21  # in one run's record, which shortens the runs on large tensors
 WATCHED = 6  # steps, since a history takes some to fill
 FEWEST = 8  # steps
-CALLS = 400_000  # of torch, in the long run of an optimiser with no rule; it keeps an audit to seconds
+SPARSE = 3  # calls that one on a sparse tensor counts as
+CALLS = 150_000  # of torch, in the long run of an optimiser with no rule; it keeps an audit to seconds
 
 
 class Lengths(NamedTuple):
@@ -38,7 +39,7 @@ class _Watch(torch.overrides.TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        self.calls += 1
+        self.calls += SPARSE if any(getattr(arg, "is_sparse", False) is True for arg in args) else 1
         found = function(*args, **(kwargs or {}))
         for one in found if isinstance(found, tuple | list) else [found]:
             # Masks and signs lose nothing in a narrow dtype.
@@ -90,7 +91,7 @@ class Habits:
             least = min(self.shapes, key=math.prod)
             return (least,) if long else self.shapes + (least,) * (len(usual) - len(self.shapes))
         if self.matrices:
-            return tuple(s if len(s) == 2 else (s[0], math.prod(s[1:]) + 1) if s else (1, 1) for s in usual)
+            return tuple(s if len(s) == 2 else (8 + math.prod(s) % 9, 8 + len(s)) for s in usual)
         return usual
 
     def _plain(self, scenario: Scenario) -> Scenario:

@@ -49,6 +49,10 @@ def _alike(bench: Bench, reference: Bench, scenario: Scenario) -> Situation:
         else:
             reason += other_rate(ours, theirs, found)
         return bench.departs(scenario, reason, found, {"like": reference})
+    if (
+        scenario.tensor_lr and ours.raised and ours.raised.on_purpose and not steps
+    ):  # a factory can convert it
+        return Situation(scenario.name, Verdict.INCONCLUSIVE, f"it refuses: {ours.raised}")
     if steps < len(theirs.g):
         reason = f"step {steps + 1} raised {ours.raised}, and the reference goes on"
         return bench.departs(scenario, reason, steps + 1)

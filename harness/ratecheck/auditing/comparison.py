@@ -38,6 +38,7 @@ class Comparison:
     move: Array  # the size of the expected update
     tolerance: Array
     judged: Array | bool = True  # where `expected` is known
+    on_average: Array | bool = False  # (step, tensor): where a tolerance on the mean is well below the update
 
     @property
     def actual(self) -> Array:
@@ -60,7 +61,7 @@ class Comparison:
         if (i := first_true(~np.isfinite(self.actual).all(1))) is not None:
             return Verdict.INCONCLUSIVE, f"it is not finite from step {i + 1}, and neither is {source}"
         rounding = RESOLVED * np.maximum(trace.epsilon, FINEST) * abs(self.actual) + trace.smallest
-        seen = trace.most((self.tolerance < self.move) & self.judged)
+        seen = trace.most((self.tolerance < self.move) & self.judged) | self.on_average
         size = trace.most(self.move)
         matters = trace.most((self.move > rounding) & self.judged) & (size > FADED * np.fmax.accumulate(size))
         blind = matters & ~seen

@@ -80,7 +80,14 @@ class Trace:
 
     def most(self, values: Array) -> Array:
         """The largest in each tensor that is not empty: (step, tensor)."""
-        return np.maximum.reduceat(values, np.flatnonzero(np.diff(self.tensor, prepend=-1)), axis=1)
+        return np.maximum.reduceat(values, self._starts, axis=1)
+
+    def total(self, values: Array) -> Array:
+        return np.add.reduceat(values, self._starts, axis=1)
+
+    @property
+    def _starts(self) -> Array:
+        return np.flatnonzero(np.diff(self.tensor, prepend=-1))
 
     def spread_over(self, values: Array) -> Array:
         """From (step, tensor) back to (step, coordinate)."""

@@ -2,8 +2,10 @@
 
 A block whose first line is a comment with a file's name is saved as that file. A command, or a claim, that
 should not give exit status 0 says so in a comment. A block marked `text` is output, or needs a fresh machine.
+A command on a file that imports an optional package runs only where that is installed.
 """
 
+import importlib.util
 import re
 import runpy
 import shlex
@@ -18,6 +20,12 @@ from ratecheck.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ABSENT = [name for name in ("optax",) if not importlib.util.find_spec(name)]
+
+
+def lacks_a_package(line):
+    files = [Path(name) for name in re.findall(r"\w+\.py", line) if Path(name).exists()]
+    return any(f"import {name}" in file.read_text("utf-8") for file in files for name in ABSENT)
 
 
 def command(line):
@@ -53,7 +61,8 @@ def test_page(page, tmp_path, monkeypatch):
             command("ratecheck check page.toml" + " # exit 1" * code.startswith("# Refuted"))
         else:
             for line in code.replace("\\\n", "").splitlines():
-                command(line)
+                if not lacks_a_package(line):
+                    command(line)
 
 
 def test_the_generated_pages_are_up_to_date():

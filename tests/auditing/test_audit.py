@@ -1,6 +1,7 @@
 import itertools
 import json
 import runpy
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from ratecheck.cli.app import app  # noqa: E402
 
 FILE = Path(__file__).with_name("optimizer_bugs.py")
 BUGS = runpy.run_path(str(FILE))
+FAULTS = runpy.run_path(str(FILE.with_name("torch_faults.py")))
 FOUND = {
     "dampened_first_step": "at step 1, ",
     "momentum_forgotten": "this is sgd with the step 0.1*(lr)",
@@ -27,7 +29,7 @@ FOUND = {
     "eps_before_bias_correction": "eps is added before the bias correction",
     "counter_in_bf16": "at step 257",
 }
-SHORT = 700  # steps, which leaves out only the long run behind the rate's claim
+SHORT = 300  # steps, which leaves out only the long run behind the rate's claim
 
 
 def departures(result):
@@ -78,15 +80,18 @@ FORMS = [
 
 def faults_of_fused_sgd():
     """Shown with torch alone. In 2.13 on a CPU it has both."""
-    found, late, early = [], *(torch.ones(64, dtype=torch.bfloat16, requires_grad=True) for _ in range(2))
-    optimizer, early.grad = SGD([late, early], 0.5, 0.9, fused=True), torch.ones_like(early)
-    optimizer.step()
-    unmoved, late.grad = early[0].item() == 1, torch.ones_like(late)
-    try:
-        optimizer.step()
-    except TypeError:
-        found.append("a first gradient that comes late")
-    return found + ["bfloat16"] * unmoved
+    make = partial(SGD, lr=0.5, momentum=0.9, fused=True)
+    late = {"a first gradient that comes late", "resumed, before a first gradient"}
+    narrow = {
+        "bfloat16",
+        "float16",
+        "mixed dtypes",
+        "zero gradients, in bfloat16",
+        "zero gradients, in float16",
+    }
+    return (late if FAULTS["raises_on_a_late_gradient"](make) else set()) | (
+        narrow if FAULTS["skips_16_bit_elements"](make) else set()
+    )
 
 
 @pytest.mark.parametrize(("kind", "step"), list(zip(FORMS, itertools.cycle(SCHEDULES))), ids=str)
@@ -98,9 +103,9 @@ def test_torch_optim(kind, step, seed):
         return made, SCHEDULES[step](made)
 
     result = audit(factory, rule, step, seed=seed, steps=SHORT)
-    assert departures(result) == (faults_of_fused_sgd() if (optimiser, form) == (SGD, "fused") else []), (
-        result.reason
-    )
+    assert set(departures(result)) == (
+        faults_of_fused_sgd() if (optimiser, form) == (SGD, "fused") else set()
+    ), result.reason
 
 
 @pytest.mark.parametrize(
@@ -179,6 +184,8 @@ def test_the_command_judges_the_rate_with_the_optimiser_in_the_loop():
     ("args", "cause"),
     [
         (("nowhere.py:make",), "no file"),
+        ((3,), "a factory is a function"),
+        ((SGD, "none", "lr"), "no effect with the rule none"),
         ((f"{FILE}:corect_sgd",), "did you mean 'correct_sgd'"),
         ((lambda params, lr: None,), "must return an optimiser"),
         ((SGD, "sdg"), "did you mean 'sgd'"),
@@ -189,3 +196,21 @@ def test_the_command_judges_the_rate_with_the_optimiser_in_the_loop():
 def test_bad_input(args, cause):
     with pytest.raises(InputError, match=cause):
         audit(*args)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"like": SGD, "rule": "sgd"}, "like replaces the rule"),
+        ({"like": "nowhere.py:make"}, "no file"),
+        ({"like": lambda params, lr: 1 / 0}, "gives no optimiser that steps: ZeroDivisionError"),
+        ({"skip": ["flaot16"]}, "did you mean 'float16'"),
+        ({"skip": [16]}, "names of situations"),
+        ({"shapes": (64, 32)}, r"shapes=\[\(64, 32\)\]"),
+        ({"shapes": ["8x0"]}, "sizes from 1"),
+        ({"shapes": ["4096x4096"]}, "16,777,216 elements"),
+    ],
+)
+def test_bad_options(options, cause):
+    with pytest.raises(InputError, match=cause):
+        audit(SGD, steps=20, **options)

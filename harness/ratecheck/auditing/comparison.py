@@ -50,7 +50,7 @@ class Comparison:
         excess = np.nan_to_num(abs(self.actual - self.expected) / self.tolerance, posinf=np.inf)
         excess = np.where(finite & should, excess, np.where(finite == should, 0, np.inf))
         excess = np.where(self.judged, excess, 0)
-        if (i := first_true((excess > 1).any(1))) is None:
+        if (i := first_true(excess.max(1) > 1)) is None:
             return None
         worst = int(np.argmax(excess[i]))
         return Departure(int(i) + 1, worst, float(self.expected[i, worst]))
@@ -58,7 +58,7 @@ class Comparison:
     def agreement(self, source: str) -> tuple[Verdict, str]:
         """What a run with no departure is worth."""
         trace, steps = self.trace, len(self.expected)
-        if (i := first_true(~np.isfinite(self.actual).all(1))) is not None:
+        if (i := first_true(~np.isfinite(abs(self.actual).max(1)))) is not None:
             return Verdict.INCONCLUSIVE, f"it is not finite from step {i + 1}, and neither is {source}"
         rounding = RESOLVED * np.maximum(trace.epsilon, FINEST) * abs(self.actual) + trace.smallest
         seen = trace.most((self.tolerance < self.move) & self.judged) | self.on_average

@@ -54,7 +54,8 @@ class Habits:
         self.factory, self.shapes = factory, tuple(shapes)
         self._watched: dict[Shape, _Watch] = {}
         tried, self._failure = [], ""
-        ways = list(itertools.product(("float64", "float32"), *[(False, True)] * 3))
+        either = (False, True)
+        ways = list(itertools.product(("float64", "float32"), either, either, either))
         for way in [*ways, ways[0]]:
             self.dtype, self.closure, self.sparse, self.matrices = way
             tried.append(run := Run(factory, self._plain(Scenario("", steps=3)), 0))

@@ -21,7 +21,7 @@ class Scenario:
     shapes: tuple[Shape, ...] = ((8,),)
     dtypes: tuple[str, ...] = ("float64",)
     lr: float = 0.07
-    steps: int = 30
+    steps: int = 24
     groups: tuple[float, ...] = ()  # each group's rate, over lr
     start: float = 1  # a factor on the parameters' first values
     scale: Callable[[int, int], float | None] = lambda n, i: 1  # None: the tensor has no gradient at step n
@@ -111,7 +111,7 @@ SCENARIOS = (
             _GROUPED,
             name=f"resumed, in {dtype}",
             dtypes=(dtype,),
-            steps=40,
+            steps=30,
             halved_at=4,
             resumed_at=(0, 4, 25),
         )

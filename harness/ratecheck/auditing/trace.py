@@ -167,8 +167,8 @@ class Run:
             subject, changed = loop.resumed(subject)
             for key, old, new in changed:
                 widened = old.numel() == 1 and (old.dtype, new) == (torch.float32, torch.float64)
-                names = (str(dtype).removeprefix("torch.") for dtype in (old.dtype, new))
-                self._recast.append(Recast(n - 1, key, *names, widened))  # type: ignore[call-arg]
+                before, after = (str(dtype).removeprefix("torch.") for dtype in (old.dtype, new))
+                self._recast.append(Recast(n - 1, key, before, after, widened))
         if (
             n == scenario.halved_at
             and subject.scheduler is None

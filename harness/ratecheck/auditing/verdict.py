@@ -187,7 +187,7 @@ class _Audit:
         judge = RuleJudge(self.bench, stated, lengths)
         if not (claimed := judge.claimed):
             return self.without_rule(judge.unmatched)
-        curves = []
+        curves: list[Result | None] = []
 
         def rate() -> Situation:
             try:

@@ -65,6 +65,7 @@ def test_the_tolerance_follows_the_dtype_that_the_reference_computes_in(factor, 
 
 def lion(params, lr, lerp, narrow_beta=0.9):
     def move(p, g, state, group):
+        g = g.to_dense()
         m, beta = slot(state, "m", p), narrow_beta if p.dtype is torch.bfloat16 else 0.9
         p -= group["lr"] * (m.lerp(g, 1 - beta) if lerp else beta * m + (1 - beta) * g).sign()
         m.lerp_(g, 0.01) if lerp else m.mul_(0.99).add_(0.01 * g)

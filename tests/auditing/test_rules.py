@@ -51,7 +51,9 @@ def test_counting_steps_does_not_widen_the_tolerance(rule, factor, verdict):
 
 
 def test_a_tolerance_as_large_as_the_update_withholds_the_verdict():
-    result = audit(moving(lambda g, n: 1.1 * g), {"update": ["x = x - step*((g + 1e15) - 1e15)"]}, **SHORT)
+    result = audit(
+        moving(lambda g, n: 1.1 * g), {"update": ["x = x - step*((g + 1e15*g) - 1e15*g)"]}, **SHORT
+    )
     assert result.verdict == "inconclusive"
     assert "the tolerance is as large as the update" in result.reason
 
@@ -99,7 +101,7 @@ def test_a_cycled_momentum_follows_the_schedulers_count_where_gradients_are_miss
         rates = [group["lr"] for group in optimizer.param_groups]
         return lr_scheduler.OneCycleLR(optimizer, rates, 22, pct_start=0.5, anneal_strategy="linear")
 
-    beta = "where(n <= 11, 0.95 - 0.01*(n - 1), 0.85 + 0.1*(n - 11)/11)"
+    beta = "where(n <= 11, 0.95 - 0.01*(n - 1), min(0.95, 0.85 + 0.1*(n - 11)/11))"
     for kind, rule in ((partial(SGD, momentum=0.9), f"torch_sgd({beta})"), (Adam, f"adam({beta})")):
         result = audit(scheduled(cycle, kind), rule, **SHORT)
         found = {one.name: one.verdict for one in result.situations}
@@ -143,7 +145,7 @@ def test_the_lines_reproduce_a_group_with_options_that_the_rule_lacks(capsys):
     def factory(params, lr):
         return SGD(params, lr, weight_decay=0.1)
 
-    result = audit(factory, {"update": ["x = x - step*(g + 0.2*x*(n > 3) + 0.1*x*(n <= 3))"]}, **SHORT)
+    result = audit(factory, {"update": ["x = x - step*(g + where(n > 3, 0.2, 0.1)*x)"]}, **SHORT)
     found = next(one for one in result.situations if one.name == "a group with options of its own")
     exec(found.code, {"factory": factory})
     assert "own_options=()" in found.code

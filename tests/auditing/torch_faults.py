@@ -12,12 +12,16 @@ def _ones(*shape, dtype=torch.float64):
     return torch.ones(shape, dtype=dtype, requires_grad=True)
 
 
+def _every_row(grad):
+    return torch.sparse_coo_tensor(torch.arange(len(grad))[None], grad, grad.shape, check_invariants=True)
+
+
 def _stepped(make, param, grad, steps=1):
     """The gradient is handed over in the form that the optimiser takes."""
     optimizer = make([param])
 
     def closure():
-        param.grad = grad.to_sparse(1) if isinstance(optimizer, torch.optim.SparseAdam) else grad.clone()
+        param.grad = _every_row(grad) if isinstance(optimizer, torch.optim.SparseAdam) else grad.clone()
         return (param.detach() * grad).sum().abs().double()
 
     for _ in range(steps):

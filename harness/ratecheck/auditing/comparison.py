@@ -12,6 +12,7 @@ from ratecheck.stats.limits import first_true
 RESOLVED = 100  # rounding errors of the parameter; a smaller update may drown in them with no harm done
 FADED = 1e-6  # of the largest update so far; a schedule has then ended in all but name
 BLIND = 0.1  # of a tensor's steps; sign changes alone stay below this
+NOT_FINITE = "it is not finite"
 WITHHELD = "the tolerance is as large as the update"
 
 
@@ -45,11 +46,16 @@ class Comparison:
         return self.trace.x[1 : len(self.expected) + 1]
 
     @property
-    def departure(self) -> Departure | None:
+    def excess(self) -> Array:
+        """Each difference, over its tolerance."""
         finite, should = np.isfinite(self.actual), np.isfinite(self.expected)
         excess = np.nan_to_num(abs(self.actual - self.expected) / self.tolerance, posinf=np.inf)
         excess = np.where(finite & should, excess, np.where(finite == should, 0, np.inf))
-        excess = np.where(self.judged, excess, 0)
+        return np.where(self.judged, excess, 0)
+
+    @property
+    def departure(self) -> Departure | None:
+        excess = self.excess
         if (i := first_true(excess.max(1) > 1)) is None:
             return None
         worst = int(np.argmax(excess[i]))
@@ -59,7 +65,7 @@ class Comparison:
         """What a run with no departure is worth."""
         trace, steps = self.trace, len(self.expected)
         if (i := first_true(~np.isfinite(abs(self.actual).max(1)))) is not None:
-            return Verdict.INCONCLUSIVE, f"it is not finite from step {i + 1}, and neither is {source}"
+            return Verdict.INCONCLUSIVE, f"{NOT_FINITE} from step {i + 1}, and neither is {source}"
         rounding = RESOLVED * np.maximum(trace.epsilon, FINEST) * abs(self.actual) + trace.smallest
         seen = trace.most((self.tolerance < self.move) & self.judged) | self.on_average
         size = trace.most(self.move)

@@ -18,6 +18,7 @@ from ratecheck.expr.ops import Array
 
 COPIES = 4
 NEARBY = 8  # steps on each side; one step's update or error can be small by chance
+GROSS = 1e3  # times the tolerance from the first pair of copies, which the second will not make up
 AMPLE = 256  # numbers in an average, before it is judged
 SHARE = 0.03  # of the update, which an average may be off by in any case: four rounding errors of bfloat16
 CANCELLATION = 1e3  # 1 - 0.999 loses three digits
@@ -51,12 +52,14 @@ class Pair:
         if not (first := found.departure):
             return found
         # A fault mostly shows early, so the whole run is repeated only if its start does not settle it.
-        for steps in dict.fromkeys([min(first.step + 4 * NEARBY, self.steps), self.steps]):
+        for steps in dict.fromkeys([min(first.step + 2 * NEARBY, self.steps), self.steps]):
             spread = _Spread(found, rounding, working)
             for copy in range(COPIES):
                 shorter = dataclasses.replace(self.scenario, steps=steps)
                 spread.add(self.reference.run(shorter, ours, Shake(copy, working)).x[1:])
                 if not (last := (widened := spread.widened()).departure):
+                    return widened
+                if copy == 1 and last.step + NEARBY <= steps and widened.excess[last.step - 1].max() > GROSS:
                     return widened
             if last and last.step + NEARBY <= steps:
                 break

@@ -13,7 +13,7 @@ import numpy as np
 from ratecheck.auditing import invariants
 from ratecheck.auditing import like as likeness
 from ratecheck.auditing.bench import Bench
-from ratecheck.auditing.comparison import WITHHELD
+from ratecheck.auditing.comparison import NOT_FINITE, WITHHELD
 from ratecheck.auditing.habits import Lengths
 from ratecheck.auditing.invariants import FINITE, Planned
 from ratecheck.auditing.rules import rates
@@ -243,7 +243,7 @@ def _verdict(situations: list[Situation], agrees: str) -> tuple[Verdict, str]:
         first, count = departed[0], f"{len(departed)} of {len(situations)} situations"
         return Verdict.REFUTED, f'it departs in {count}, first in "{first.name}": {first.reason}'
     for one in left:
-        if one.name.endswith(CORE) and one.reason.startswith(WITHHELD):
+        if one.name.endswith(CORE) and one.reason.startswith((WITHHELD, NOT_FINITE)):
             return Verdict.INCONCLUSIVE, f'a fault could hide: in "{one.name}", {one.reason}'
     # Staying finite, or resuming as it ran, says nothing of the update itself.
     if all(one.name.startswith(("resumed", rates.NAME)) or one.reason.startswith(FINITE) for one in agreed):

@@ -23,6 +23,7 @@ MISCOUNTS = {
     "one step early": (1, 1),
     "twice in each step": (2, -1),
 }  # n -> a*n + b
+SEARCHES = 4  # departures for which other rules are tried; later ones mostly share their cause
 SCHEDULE = "the schedule"
 
 
@@ -31,7 +32,7 @@ class RuleJudge:
         self.bench, self.stated, self.lengths = bench, stated, lengths
         self.probe = bench.trace(self._fit(PROBE))
         self.given = stated.keys.method is not None or stated.keys.rule is not None
-        self.unmatched = "no built-in rule matches it"
+        self.unmatched, self._searches = "no built-in rule matches it", 0
         if (self.given or stated.step is not None) and len(self.probe.g):
             steps = Reference(stated, self.probe).steps if self.given else stated.steps(self.probe)
             if stated.step is not None and np.any(~(steps >= 0)):
@@ -128,6 +129,9 @@ class RuleJudge:
                     return f"the scheduler is stepped {how}"
             if not np.isclose(rate := trace.rate[at], wanted := reference.steps[at], 1e-6, 0):
                 return f"the scheduler set the rate {rate:.6g}, and the step is {wanted:.6g}"
+        self._searches += 1
+        if self._searches > SEARCHES:
+            return None
         if not trace.present.all() and not reference.compare(own_n=False).departure:
             return "it counts n over all steps, also those in which a tensor has no gradient"
         if (other := self._identified) and not Reference(other, trace).compare().departure:

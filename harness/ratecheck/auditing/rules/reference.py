@@ -183,7 +183,8 @@ class Reference:
         }
         copies = self.follow(rounding, given, own_n)
         exact, before = copies[..., 0], np.concatenate([trace.x[:1], copies[:-1, :, 0]])
-        move = abs(exact - (trace.x[:-1] if self._forced else before))
+        # A step that the rule leaves undefined counts as one that was not compared.
+        move = np.nan_to_num(abs(exact - (trace.x[:-1] if self._forced else before)), nan=1, posinf=1)
         # A scheduler that works on a float32 tensor loses a rounding error in each step.
         lost = SCHEDULER + SINGLE * np.arange(len(move))[:, None] * trace.single_rate
         slack = lost * move * np.maximum(1, 1e-3 * trace.lr / np.maximum(abs(self.steps), 1e-300))

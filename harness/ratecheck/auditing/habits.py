@@ -15,11 +15,16 @@ from ratecheck.errors import InputError
 from ratecheck.expr.ops import Array
 
 VECTOR, MATRIX = (8,), (8, 8)
-NUMBERS = 1 << 21  # in one run's record, which shortens the runs on large tensors
+NUMBERS = 1 << 19  # in one run's record, which shortens the runs on large tensors
+SMALL = 1024  # elements; where a scenario needs more tensors, a larger shape is not repeated whole
 WATCHED = 6  # steps, since a history takes some to fill
 FEWEST = 8  # steps
 SPARSE = 3  # calls that one on a sparse tensor counts as
 CALLS = 150_000  # of torch, in the long run of an optimiser with no rule; it keeps an audit to seconds
+
+
+def shrunk(shape: Shape) -> Shape:
+    return tuple(min(size, MATRIX[0]) for size in shape)
 
 
 class Lengths(NamedTuple):
@@ -90,7 +95,8 @@ class Habits:
     def _shapes(self, usual: tuple[Shape, ...], long: bool) -> tuple[Shape, ...]:
         if self.shapes:
             least = min(self.shapes, key=math.prod)
-            return (least,) if long else self.shapes + (least,) * (len(usual) - len(self.shapes))
+            more = least if math.prod(least) <= SMALL else shrunk(least)
+            return (least,) if long else self.shapes + (more,) * (len(usual) - len(self.shapes))
         if self.matrices:
             return tuple(s if len(s) == 2 else (8 + math.prod(s) % 9, 8 + len(s)) for s in usual)
         return usual
@@ -110,7 +116,8 @@ class Habits:
         """Groups are left out where it refuses them and the scenario is about something else."""
         scenario = self._plain(scenario)
         steps = lengths.longest if scenario.steps == LONG else min(scenario.steps, lengths.others)
-        steps = min(steps, max(FEWEST, NUMBERS // sum(map(math.prod, scenario.shapes))))
+        if self.shapes:
+            steps = min(steps, max(FEWEST, NUMBERS // sum(map(math.prod, scenario.shapes))))
         groups = scenario.groups if self.groups or "group" in scenario.name else ()
         return dataclasses.replace(scenario, steps=steps, groups=groups)
 

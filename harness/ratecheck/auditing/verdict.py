@@ -250,7 +250,10 @@ def _verdict(situations: list[Situation], agrees: str) -> tuple[Verdict, str]:
         return Verdict.INCONCLUSIVE, f'no update was compared; in "{left[0].name}", {left[0].reason}'
     if not left:
         return Verdict.SUPPORTED, f"{agrees} in all {len(agreed)} situations"
-    names = ", ".join(f'"{one.name}"' for one in left)
+    skipped = sum(one.reason == SKIPPED for one in left)
+    names = ", ".join(
+        [f'"{one.name}"' for one in left if one.reason != SKIPPED] + [f"{skipped} skipped"] * bool(skipped)
+    )
     return (
         Verdict.SUPPORTED,
         f"{agrees} in {len(agreed)} of {len(situations)} situations; not compared: {names}",

@@ -138,6 +138,8 @@ def _audit(options: Options, settings: Settings, console: Console) -> Iterator[R
 
     given = {name: options[name] for name in ("like", "rule", "step", "steps") if name in options}
     rule = inputs.rule(given["rule"]) if "rule" in given else None
+    if settings.precise and ("like" in given or rule == "none"):
+        raise InputError("--precise has an effect only with a rule, whose audit measures a curve")
     shapes, skip, single = options.get("shape", []), options.get("skip", []), options["float32_scalars"]
     with progress(options["factory"]):
         result = audited(

@@ -9,13 +9,14 @@ import numpy as np
 from ratecheck.auditing import invariants
 from ratecheck.auditing.bench import Bench, in_single_precision
 from ratecheck.auditing.comparison import Departure
-from ratecheck.auditing.habits import Lengths
+from ratecheck.auditing.habits import Lengths, shrunk
 from ratecheck.auditing.invariants import Planned
 from ratecheck.auditing.rules.identify import convention, identify
 from ratecheck.auditing.rules.reference import Claimed, Reference
 from ratecheck.auditing.scenarios import LONG_RUN, MANY, ONE, PROBE, SCENARIOS, Scenario
 from ratecheck.errors import InputError
 from ratecheck.expr.ops import Op
+from ratecheck.model.inputs.keys import MAX_DIMENSION
 from ratecheck.results.result import Situation, Verdict
 
 MISCOUNTS = {
@@ -30,7 +31,8 @@ SCHEDULE = "the schedule"
 class RuleJudge:
     def __init__(self, bench: Bench, stated: Claimed, lengths: Lengths) -> None:
         self.bench, self.stated, self.lengths = bench, stated, lengths
-        self.probe = bench.trace(self._fit(PROBE))
+        probe = self._fit(PROBE)
+        self.probe = bench.trace(dataclasses.replace(probe, shapes=tuple(map(shrunk, probe.shapes))))
         self.given = stated.keys.method is not None or stated.keys.rule is not None
         self.unmatched, self._searches = "no built-in rule matches it", 0
         if (self.given or stated.step is not None) and len(self.probe.g):
@@ -91,6 +93,9 @@ class RuleJudge:
             invariants.negative_rate(bench, scenario) if claimed.step is None else None
         ):
             return found
+        if len(trace.tensor) > MAX_DIMENSION[False]:
+            reason = f"it has {len(trace.tensor):,} numbers, and a rule takes up to {MAX_DIMENSION[False]:,}"
+            return Situation(scenario.name, Verdict.INCONCLUSIVE, reason)
         reference = Reference(claimed, trace)
         comparison = reference.compare()
         departure = comparison.departure

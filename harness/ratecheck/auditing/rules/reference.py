@@ -25,6 +25,7 @@ from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.model.inputs.keys import text_of
 
 COPIES, PATTERNS = 16, 31
+SUBNORMAL = 2.0**-24  # the gap between float16's smallest numbers
 JUMPS = CONDITIONS | {Op.FLOOR, Op.GCD, Op.SIGN}
 ROUNDED = having(lambda function: function.rounds) | {Op.SUM, Op.PARAM}
 
@@ -78,14 +79,17 @@ class _Rounding(Library):
             return lambda *args: exact(*(arg[..., :1] for arg in args))
         if node.op not in ROUNDED:
             return exact
-        factors = itertools.cycle(self.factors(self.epsilon(node)))
+        epsilon = np.ravel(self.epsilon(node))
+        patterns = self.factors(epsilon[:1] if (epsilon == epsilon[0]).all() else epsilon)
+        factors = itertools.cycle(patterns)
         if self.half and node in self.noisy:
-            return lambda *args: _last_in_float16(exact(*args) * next(factors))
+            return lambda *args: _in_float16(exact(*args), next(factors))
         return lambda *args: exact(*args) * next(factors)
 
 
-def _last_in_float16(copies: Array) -> Array:
-    """Its range is so narrow that the rule itself may underflow or overflow."""
+def _in_float16(values: Array, factors: Array) -> Array:
+    """Its range is so narrow that small values lose digits, and the rule itself may underflow or overflow."""
+    copies = values * factors + np.sign(values) * np.sign(factors - 1) * SUBNORMAL / 2
     copies[..., -1] = copies[..., -1].astype(np.float16)
     return copies
 

@@ -90,7 +90,7 @@ class _Rounding(Library):
 def _in_float16(values: Array, factors: Array) -> Array:
     """Its range is so narrow that small values lose digits, and the rule itself may underflow or overflow."""
     copies = values * factors + np.sign(values) * np.sign(factors - 1) * SUBNORMAL / 2
-    copies[..., -1] = copies[..., -1].astype(np.float16)
+    copies[..., -1] = values[..., -1].astype(np.float16)
     return copies
 
 

@@ -170,3 +170,9 @@ def test_the_command_with_own_shapes_its_replay_and_its_lines(tmp_path, monkeypa
     exec((first := result["situations"][0])["code"])
     ours, theirs = map(float, capsys.readouterr().out.split())
     assert first["reason"].endswith(f"is {ours:.6g}, and the reference has {theirs:.6g}")
+
+
+def test_sparse_gradients_may_be_resized_in_place():
+    fast, plain = (partial(SGD, momentum=0.9, nesterov=True, foreach=foreach) for foreach in (True, False))
+    expected = ["a gradient used for two steps"] * FAULTS["changes_the_gradient"](partial(fast, lr=0.1))
+    assert list(having(audit(fast, like=plain, steps=20), "refuted")) == expected

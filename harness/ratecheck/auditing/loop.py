@@ -39,7 +39,7 @@ def _sparse(dense: Any, only_nonzero: bool) -> Any:
     rows = np.flatnonzero(flat(dense).reshape(len(dense), -1).any(1) | (not only_nonzero))[::-1]
     indices = np.concatenate([rows, rows[::2]])
     shares = torch.from_numpy(1 / np.bincount(indices)[indices]).to(dense.dtype)
-    values = dense.index_select(0, listed := torch.from_numpy(indices))
+    values = dense.index_select(0, listed := torch.tensor(indices))  # a copy, which torch may resize
     values *= shares.view(-1, *[1] * (dense.ndim - 1))
     return torch.sparse_coo_tensor(listed[None], values, dense.shape)
 

@@ -25,9 +25,9 @@ from ratecheck.model.inputs.span import Span
 from ratecheck.model.method.averaging import newest_part
 from ratecheck.model.method.draws import IN_STEPS, Dealer, any_draws, drawn_in, without_draws
 from ratecheck.model.method.noise import Noise
-from ratecheck.model.method.oracle import Answer, Call, Oracle
 from ratecheck.model.method.ranges import ANY, CHANCE, NOT_NEGATIVE, POSITIVE
 from ratecheck.model.method.rules import Rule
+from ratecheck.model.oracle import Answer, Call, Oracle
 from ratecheck.model.problem.domain import Domain
 from ratecheck.model.problem.loss import Loss
 from ratecheck.model.problem.objective import Objective

@@ -11,7 +11,7 @@ from ratecheck.expr.graph import PATH, STEP, Node
 from ratecheck.expr.ops import Array, Op
 from ratecheck.expr.sequences import Sequence, evaluate_at, sequence_of
 from ratecheck.model.method.draws import drawn_in
-from ratecheck.model.method.oracle import Call
+from ratecheck.model.oracle import Call
 from ratecheck.model.problem.minimizer import HUGE, hessian
 from ratecheck.model.system import AVERAGE, System
 

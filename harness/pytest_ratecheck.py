@@ -6,7 +6,7 @@ It loads in every pytest run, so it imports nothing of ratecheck until a check o
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ratecheck.testing import Fixture, Suite
 
 SUFFIX = ".claim.toml"
+LISTING = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow")
 _SUITE: pytest.StashKey[Suite] = pytest.StashKey()
 
 
@@ -28,14 +29,20 @@ def _suite(config: pytest.Config) -> Suite:
     return config.stash[_SUITE]
 
 
+def _is_gated(config: pytest.Config) -> bool:
+    return bool(config.option.rate_baseline)
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("ratecheck").addoption
     add("--rate-seed", type=int, default=0, metavar="N", help="the seed of convergence checks")
     add("--rate-engine", default="auto", metavar="NAME", help="auto, cpu, gpu or torch")
     add("--rate-budget", type=float, metavar="N", help="path-steps for each check")
     add("--rate-report", metavar="DIR", help="write DIR/results.json and DIR/index.html")
-    add("--rate-baseline", metavar="FILE", help="fail checks that converge worse than in this file")
-    add("--rate-update", action="store_true", help="write the results into the --rate-baseline file")
+    add(
+        "--rate-baseline", metavar="FILE", help="fail unless every check in this file is shown to be no worse"
+    )
+    add("--rate-update", action="store_true", help="write the checks that pass into the --rate-baseline file")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -57,6 +64,21 @@ def ratecheck(request: pytest.FixtureRequest) -> Fixture:
 def pytest_itemcollected(item: pytest.Item) -> None:
     if "ratecheck" in getattr(item, "fixturenames", ()):
         item.add_marker("theorem")
+
+
+def pytest_deselected(items: Sequence[pytest.Item]) -> None:
+    """Only checks count: a test that no longer uses the fixture is not left out by `-m theorem`, but gone."""
+    if items and _is_gated(config := items[0].config):
+        from ratecheck.testing.selection import key_of
+
+        _suite(config).deselected |= {key_of(item) for item in items if item.get_closest_marker("theorem")}
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if _is_gated(config := session.config):
+        _suite(config).collected(session.items)
+        if hasattr(config, "workeroutput"):
+            config.workeroutput["ratecheck_deselected"] = sorted(_suite(config).deselected)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -120,14 +142,30 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
         from ratecheck.results.document import environment
 
         report.ratecheck = results, environment()
+    if report.failed and _is_gated(item.config):
+        from ratecheck.testing.selection import key_of
+
+        report.ratecheck_failed = key_of(item)
     return report
 
 
 class _Recording:
     def __init__(self, config: pytest.Config) -> None:
         self.config, self.lines = config, list[str]()
+        self.unread = False  # a file could not be collected
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """Under pytest-xdist, only the workers collect."""
+        if keys := getattr(node, "workeroutput", {}).get("ratecheck_deselected"):
+            _suite(self.config).deselected.update(keys)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self.unread |= report.failed
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if key := getattr(report, "ratecheck_failed", None):
+            _suite(self.config).failed.add(key)
         if found := getattr(report, "ratecheck", None):
             from ratecheck.results.document import from_dict
 
@@ -137,15 +175,23 @@ class _Recording:
                 recorder.add(from_dict(fields))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if _SUITE in self.config.stash and _suite(self.config).recorder.results:
-            from ratecheck.errors import InputError, RunError
+        codes, only_lists = pytest.ExitCode, any(getattr(self.config.option, name, False) for name in LISTING)
+        if _SUITE not in self.config.stash or only_lists or session.exitstatus == codes.USAGE_ERROR:
+            return
+        if not (_suite(self.config).recorder.results or _is_gated(self.config)):
+            return
+        from ratecheck.errors import InputError, RunError
 
-            try:
-                self.lines = _suite(self.config).finish()
-            except (InputError, OSError) as error:
-                self.lines, session.exitstatus = [f"ratecheck: {error}"], pytest.ExitCode.USAGE_ERROR
-            except RunError as error:
-                self.lines, session.exitstatus = [f"ratecheck: {error}"], pytest.ExitCode.INTERNAL_ERROR
+        ended = session.exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)
+        cut_short = not ended or self.unread or bool(session.shouldfail or session.shouldstop)
+        try:
+            self.lines, stops = _suite(self.config).finish(cut_short)
+            if stops and session.exitstatus == codes.OK:
+                session.exitstatus = codes.TESTS_FAILED
+        except (InputError, OSError) as error:
+            self.lines, session.exitstatus = [f"ratecheck: {error}"], codes.USAGE_ERROR
+        except RunError as error:
+            self.lines, session.exitstatus = [f"ratecheck: {error}"], codes.INTERNAL_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self.lines:

@@ -42,7 +42,7 @@ def test_from_nothing_to_a_failed_build(pytester, monkeypatch, seed):
         ("test_own.py::test_mine", seed + 1),
     }
     assert "New over baseline" in (pytester.path / "out/index.html").read_text("utf-8")
-    assert "1 of 2 checks failed" in (pytester.path / "summary.md").read_text("utf-8")
+    assert "1 of 2 checks failed; 1 got worse" in (pytester.path / "summary.md").read_text("utf-8")
     slopes = ElementTree.parse(pytester.path / "junit.xml").findall(".//property[@name='exponent']")
     assert sorted(float(slope.get("value")) for slope in slopes) == pytest.approx([-1, -0.5], abs=0.06)
     assert (pytester.path / "base.json").read_text() == before

@@ -74,7 +74,8 @@ def sweep(
     alpha: float = ALPHA,
     margin: float = MARGIN,
     budget: float | None = None,
+    precise: bool = False,
 ) -> Result:
     """Check the claim on a grid over the one or two names in `vary`. The result's `cells` are the map."""
-    settings = Settings(seed, engine, threads, executor, alpha, margin, budget)
+    settings = Settings(seed, engine, threads, executor, alpha, margin, budget, precise)
     return Request(claim, experiment, settings, points=points).run()

@@ -15,6 +15,7 @@ from ratecheck.model.inputs.experiment import Experiment
 
 MOST_MEGABYTES = 16
 SETTINGS = ("budget", "margin")
+ROOT_MARKS = ("pyproject.toml", "pytest.ini", "tox.ini", "setup.cfg", "setup.py", ".git")
 
 
 @dataclass(frozen=True)
@@ -50,3 +51,23 @@ class ClaimFile:
 
 def name_of(path: Path) -> str:
     return path.name.removesuffix(".toml").removesuffix(".claim")
+
+
+def project_root(folder: Path, start: Path) -> Path:
+    """The nearest folder with a project's mark; or else `start`, if it lies above; or else the folder itself.
+
+    pytest's own root would not do: it moves when the value of an option is a path outside the project.
+    """
+    above = (folder := Path(os.path.abspath(folder)), *folder.parents)
+    marked = (one for one in above if any(os.path.exists(one / name) for name in ROOT_MARKS))
+    return next(marked, start if start in above else folder)
+
+
+def place_of(path: Path, start: Path) -> str:
+    """A file's path within its project, for a run that started in this folder."""
+    return Path(os.path.relpath(path, project_root(path.parent, start))).as_posix()
+
+
+def id_of(path: Path, start: Path) -> str:
+    """A claim file's id, which is the same for the command and for pytest."""
+    return place_of(path, start).removesuffix(path.name) + name_of(path)

@@ -18,6 +18,7 @@ from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.instances import drawing
 from ratecheck.instances.space import Range, Space
+from ratecheck.results.instances import Instances
 from ratecheck.results.result import Result, Verdict
 
 SPREAD = {True: 8, False: 48}  # points spread evenly over the ranges: fewer with noise, or after a screen
@@ -182,7 +183,7 @@ class Search:
             seed=self.settings.seed,
             instances=len(self.seen) + self._screened,
             undecided=sum(result.verdict is Verdict.INCONCLUSIVE for _, result in self.seen.values()),
-            levels={name: result.levels.get("", []) for name, (_, result) in self.seen.items()},
+            **Instances({name: result for name, (_, result) in self.seen.items()}).fields(),
             experiment={**self.space.experiment.keys(), **({} if self.space.family else _defaults(worst))},
             **fields,
         )

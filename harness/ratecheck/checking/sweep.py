@@ -9,6 +9,7 @@ from ratecheck.ensemble.driver import Progress
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError
 from ratecheck.instances.space import Space
+from ratecheck.results.instances import Instances
 from ratecheck.results.result import Cell, Result, Verdict
 
 MOST_CELLS, AT_ONCE = 10_000, 32
@@ -20,7 +21,7 @@ def sweep(claim: Claim, space: Space, points: int, settings: Settings, progress:
         raise InputError('a sweep needs one loss, and one or two names in [vary], such as p = "0.5..1"')
     if not 2 <= points <= 100 or len(grid := space.grid(points)) > MOST_CELLS:
         raise InputError(f"a sweep has 2 to 100 points on a range, and {MOST_CELLS:,} cells at most")
-    own, cells = settings.shared_by(len(grid)).lighter(), []
+    own, cells, kept = settings.shared_by(len(grid)).lighter(), [], Instances()
     worst: tuple[tuple[bool, float], str, Result] | None = None
     for first in range(0, len(grid), AT_ONCE):
         part = grid[first : first + AT_ONCE]
@@ -31,6 +32,7 @@ def sweep(claim: Claim, space: Space, points: int, settings: Settings, progress:
             )
             claimed = result.predicted_exponent if result.verdict else None
             cells.append(Cell(values, result.verdict, seen, claimed))
+            kept.add(cells[-1].name, result)
             rank = (result.verdict is Verdict.REFUTED, result.nearness)
             worst = (rank, named(values), result) if not worst or rank > worst[0] else worst
     assert worst
@@ -46,7 +48,7 @@ def sweep(claim: Claim, space: Space, points: int, settings: Settings, progress:
         verdict=verdict,
         reason=f"{len(cells)} cells: {told}; with {name}, {result.reason}",
         experiment=space.experiment.keys(),
-        levels={},
+        **kept.fields(),
         suggestion=None,
         instances=len(cells),
         undecided=counts[Verdict.INCONCLUSIVE],

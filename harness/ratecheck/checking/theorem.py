@@ -18,6 +18,7 @@ from ratecheck.errors import InputError
 from ratecheck.instances.assumptions import Assumption, failed
 from ratecheck.instances.drawing import examples
 from ratecheck.model.inputs.experiment import Experiment
+from ratecheck.results.instances import Instances
 from ratecheck.results.result import Result, Verdict
 
 FORMS = ("printed", "corrected", "tight", "false_variant")
@@ -120,7 +121,7 @@ class Theorem:
             assumptions=[assumption.name for assumption in assumes],
             instances=len(results),
             undecided=sum(result.verdict is Verdict.INCONCLUSIVE for result in results),
-            levels={name: result.levels.get("", []) for name, result in zip(names, results, strict=True)},
+            **Instances(dict(zip(names, results, strict=True))).fields(),
             claim_file=replay.claim_file(worst.claim, worst.experiment, settings)
             if worst.verdict is Verdict.REFUTED
             else None,

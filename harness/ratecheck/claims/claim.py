@@ -100,7 +100,7 @@ class AboutRuns:
         """With levels that a comparison with a baseline can rely on."""
         if not (levels := result.levels.get("")):
             return result
-        if trial.settings.precise and not self.pathwise:
+        if trial.settings.precise:
             levels = yield from sharpened(trial, levels)
         return dataclasses.replace(result, levels={"": (yield from with_rounding_errors(trial, levels))})
 

@@ -105,7 +105,16 @@ FIGURES = [
     _option("--figures", "DIR", "Save each plot as a file of its own.", Path),
     _option("--format", "KIND", "Of those files: pdf (default), svg, png, or csv for the numbers."),
 ]
-OUTPUT = [JSON, _option("--out", "FILE.json", "Save the results as JSON.", Path), *FIGURES]
+BASELINE = [
+    _option(
+        "--baseline", "FILE.json", "Compare with these results too, and exit with 1 if that fails.", Path
+    ),
+    _option("--entry", "ID", "The baseline's entry to compare with. Default: the check's own id."),
+]
+OUTPUT = [JSON, _option("--out", "FILE.json", "Save the results as JSON.", Path), *BASELINE, *FIGURES]
+PARTIAL = _option(
+    "--partial", None, "The results are of only some of the baseline's checks, on purpose.", bool
+)
 PAGE = _option("-o --page", "FILE.html", "The page to write.", Path)
 
 
@@ -164,7 +173,7 @@ _command(
         optional=True,
     ),
     _option("--points", "N", "On each range. Default: 20.", int),
-    *(*KEYS, *ENGINE, *STRICTNESS[:-1], *OUTPUT),
+    *(*KEYS, *ENGINE, *STRICTNESS, *OUTPUT),
 )
 _command(
     "theorems",
@@ -213,14 +222,16 @@ _command(
     ["results.json -o report.html", "results.json --figures plots --format pdf"],
     _argument("results", "RESULTS.json", "From --out or from pytest --rate-report.", Path),
     _option("--baseline", "FILE.json", "Show old against new.", Path),
+    PARTIAL,
     *(PAGE, *FIGURES),
 )
 _command(
     "compare",
-    "Look for rate regressions against a baseline. Exit status 1 means that there is one.",
+    "Compare results with a baseline. Exit status 1 means a regression, or that one could have been missed.",
     ["baseline.json results.json -o report.html", "baseline.json results.json --update"],
     _argument("baseline", "BASELINE.json", "Earlier results.", Path),
     _argument("results", "RESULTS.json", "New results.", Path),
-    _option("--update", None, "Accept the results, and write them into the baseline.", bool),
+    _option("--update", None, "Accept the results that pass, and write them into the baseline.", bool),
+    PARTIAL,
     *(PAGE, JSON),
 )

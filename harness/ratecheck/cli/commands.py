@@ -5,21 +5,19 @@ import functools
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
 from ratecheck.checking import replay
-from ratecheck.cli import Status, inputs
+from ratecheck.cli import Status, inputs, saved
 from ratecheck.cli.progress import progress
 from ratecheck.engines.cache import folder
 from ratecheck.engines.cluster import connected
 from ratecheck.ensemble.settings import Settings
 from ratecheck.errors import InputError, unknown
-from ratecheck.files import require_writable, save
-from ratecheck.regression import baseline
-from ratecheck.regression.compare import Change, Gate, keyed
+from ratecheck.files import require_writable
+from ratecheck.regression.ids import keyed
 from ratecheck.report import terminal
 from ratecheck.results import document
 from ratecheck.results.result import Result, Verdict
@@ -37,7 +35,8 @@ def _judging(results: Callable[[Options, Settings, Console], Iterator[Result]], 
     console = Console(highlight=False, soft_wrap=True, markup=False, emoji=False, quiet=options["json"])
     if recorder.path:
         require_writable(recorder.path, document.RESULTS)
-    _check_figures(options)
+    saved.check_figures(options)
+    gate = saved.gate_for_a_run(options)
     with connected(options.get("scheduler")) as executor:
         settings = Settings(
             executor=executor, **{name: options[name] for name in SETTINGS if name in options}
@@ -47,30 +46,15 @@ def _judging(results: Callable[[Options, Settings, Console], Iterator[Result]], 
                 recorder.add(result)
         finally:
             recorder.flush()
-    _save_figures([(key, result, None) for key, result in keyed(recorder.results).items()], options)
+    whole = recorder.finish()
+    saved.save_figures([(key, result, None) for key, result in keyed(recorder.results).items()], options)
     if options["json"]:
         sys.stdout.write(recorder.text())
     surprises = {result.verdict for result in recorder.results if not result.as_expected}
-    if surprises - {Verdict.INCONCLUSIVE}:
+    stopped = gate and saved.gate_stops(gate, whole, options, console)
+    if stopped or surprises - {Verdict.INCONCLUSIVE}:
         return Status.REFUTED
     return Status.INCONCLUSIVE if surprises else Status.SUPPORTED
-
-
-def _check_figures(options: Options) -> None:
-    if "figures" in options:
-        from ratecheck.report.figures import require_format
-
-        require_format(options["figures"], options.get("format", "pdf").lower())
-    elif "format" in options:
-        raise InputError("--format has an effect only with --figures DIR")
-
-
-def _save_figures(results: list[tuple[str, Result, Result | None]], options: Options) -> None:
-    if "figures" in options:
-        from ratecheck.report.figures import save_all
-
-        for path in save_all(results, options["figures"], options.get("format", "pdf").lower()):
-            print(f"wrote {path}", file=sys.stderr)
 
 
 def _claims(verb: str, options: Options, settings: Settings, console: Console) -> Iterator[Result]:
@@ -171,46 +155,6 @@ def _experiment(options: Options, settings: Settings, console: Console) -> Itera
         console.print(terminal.describe(result), "", sep="\n")
 
 
-def _save_page(results: document.Document, gate: Gate | None, options: Options) -> None:
-    from ratecheck.report.page import PAGE, page
-
-    save(page(results, gate), options["page"], PAGE)
-    print(f"wrote {options['page']}", file=sys.stderr)
-
-
-def _report(options: Options) -> int:
-    from ratecheck.report.page import entries
-
-    _check_figures(options)
-    results = document.load(options["results"])
-    gate = Gate(document.load(options["baseline"]).results) if "baseline" in options else None
-    if "page" not in options and "figures" not in options:
-        raise InputError("say what to write: -o FILE.html, or --figures DIR")
-    _save_figures([(entry.name, entry.result, entry.old) for entry in entries(results, gate)], options)
-    if "page" in options:
-        _save_page(results, gate, options)
-    return 0
-
-
-def _compare(options: Options) -> int:
-    path: Path = options["baseline"]
-    results = document.load(options["results"])
-    gate = Gate([] if options["update"] and not path.exists() else document.load(path).results)
-    found = gate.all(results.results)
-    if options["json"]:
-        rows = [
-            {"id": c.key, "change": c.change, "reason": c.reason, "differences": c.differences} for c in found
-        ]
-        print(json.dumps({"schema": document.SCHEMA, "comparisons": rows}))
-    else:
-        print(terminal.changes(found))
-    if "page" in options:
-        _save_page(results, gate, options)
-    if options["update"]:
-        baseline.update(path, gate, results.results, results.environment)
-    return int(not options["update"] and any(c.change is Change.REGRESSION for c in found))
-
-
 COMMANDS: dict[str, Callable[[Options], int]] = {
     **{
         verb: functools.partial(_judging, functools.partial(_claims, verb))
@@ -219,6 +163,6 @@ COMMANDS: dict[str, Callable[[Options], int]] = {
     "theorems": _catalogue,
     "audit": functools.partial(_judging, _audit),
     "experiment": functools.partial(_judging, _experiment),
-    "report": _report,
-    "compare": _compare,
+    "report": saved.report,
+    "compare": saved.compare,
 }

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ratecheck.checking.claim_files import ClaimFile, name_of
+from ratecheck.checking.claim_files import ClaimFile, id_of, name_of
 from ratecheck.checking.request import Request
 from ratecheck.checking.unused import pruned, unused
 from ratecheck.claims.claim import Claim
@@ -141,11 +141,15 @@ def tasks(verb: str, options: Mapping[str, Any], settings: Settings) -> list[Tas
 
 
 def _ids(files: list[ClaimFile]) -> list[str]:
-    """A file's name, with its folder where two share it. Several claims go by their texts."""
-    names = [name_of(file.path) if file.path else "claim" for file in files]
+    """A file's path in its project, or as given where two share that. Several claims go by their texts."""
+    names = [id_of(file.path, Path.cwd()) if file.path else "claim" for file in files]
     counts = Counter(names)
     return [
-        name if counts[name] == 1 else (file.path.parent / name).as_posix() if file.path else file.claim
+        name
+        if counts[name] == 1
+        else (file.path.parent / name_of(file.path)).as_posix()
+        if file.path
+        else file.claim
         for name, file in zip(names, files, strict=True)
     ]
 

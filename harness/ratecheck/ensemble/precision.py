@@ -13,7 +13,11 @@ def shortfall(level: Level) -> float:
 
 
 def sharpened(trial: Trial, levels: list[Level]) -> Work[list[Level]]:
-    """The levels at the baseline's n, or else at the run's own, from as many paths as a comparison needs."""
+    """The levels at the baseline's n, or else at the run's own, from as many paths as a comparison needs.
+
+    The run's own level there stays beside the precise one. By it, a baseline that took no more paths is
+    known to be the same run.
+    """
     until = min(trial.settings.compare_at or levels[-1].n, trial.horizon)
     known = next((level for level in levels if level.n == until), None)
     if trial.linear or (known and shortfall(known) <= 1):
@@ -25,5 +29,6 @@ def sharpened(trial: Trial, levels: list[Level]) -> Work[list[Level]]:
             break
         levels = sorted({level.n: level for level in [*levels, *found]}.values(), key=lambda level: level.n)
         if (short := shortfall(found[-1])) > 1:
-            paths = min(64 * int(1.15 * short * paths / 64 + 1), 4 * run.most_paths(until))
-    return levels
+            affordable = 64 * int(trial.budget / run.cost(64, until))
+            paths = min(64 * int(1.15 * short * paths / 64 + 1), 4 * run.most_paths(until), affordable)
+    return sorted([known, *levels], key=lambda level: level.n) if known and known not in levels else levels

@@ -10,11 +10,12 @@ import math
 import numpy as np
 
 from ratecheck.ensemble.runs import Work
-from ratecheck.ensemble.trial import Trial
+from ratecheck.ensemble.trial import SHORTEST, Trial
 from ratecheck.model.build import read_system
 from ratecheck.results.result import Level
 
 TWINS, LONGEST = 16, 1 << 16
+STEERED = 1e-6  # a distance from the twins that their noise alone does not explain
 
 
 def with_rounding_errors(trial: Trial, levels: list[Level]) -> Work[list[Level]]:
@@ -32,7 +33,10 @@ def with_rounding_errors(trial: Trial, levels: list[Level]) -> Work[list[Level]]
     run = Trial(shaken, trial.name, settings, trial.expectation).long_run(until)
     yield from run.grow(TWINS, until)
     twins = {level.n: level for level in run.levels(until)}
-    return [_widened(level, twins[level.n]) for level in levels if level.n in twins]
+    found = [_widened(level, twins[level.n]) for level in levels if level.n in twins]
+    if found and found[-1].log_mean_error > STEERED:  # when the paths part is itself chance
+        return [level for level in found if level.n >= min(SHORTEST, found[-1].n)]
+    return found
 
 
 def _widened(own: Level, twins: Level) -> Level:

@@ -57,7 +57,7 @@ class Settings:
     def lighter(self) -> "Settings":
         """For one of many instances."""
         budget = self.budget and max(LIGHT * self.budget, RANGES["budget"][1])
-        return dataclasses.replace(self, budget=budget, effort=LIGHT * self.effort, precise=False)
+        return dataclasses.replace(self, budget=budget, effort=LIGHT * self.effort)
 
     def shared_by(self, checks: int) -> "Settings":
         return dataclasses.replace(self, alpha=max(self.alpha / checks, RANGES["alpha"][1]))

@@ -1,22 +1,25 @@
 """Which pictures a result gets, as plain data."""
 
-import csv
-import io
+import dataclasses
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ratecheck.expr.ops import Array
-from ratecheck.results.result import Cell, Curve, Result
+from ratecheck.report.wording import CELL_MARKS
+from ratecheck.results.result import Cell, Curve, Result, Verdict
+
+SLOPED = ("rate", "bound", "almost_sure", "hitting", "versus", "measure", "audit")  # kinds with a local slope
 
 
 @dataclass(frozen=True)
 class Line:
-    label: str
+    label: str  # empty for a mere reference, such as the height 1
     x: Array
     y: Array
     band: tuple[Array, Array] | None = None
     guide: bool = False  # what is claimed, and not measured
+    dots: bool = False  # it is known only at these points, and may swing between them
 
     @classmethod
     def of(cls, label: str, curve: Curve, over: Array | float = 1) -> "Line":
@@ -35,6 +38,49 @@ class Plot:
     linear_x: bool = False
     cells: list[Cell] = field(default_factory=list)  # a map, of the figure that `name` names
 
+    @property
+    def named(self) -> list[Line]:
+        return [line for line in self.lines if line.label]
+
+    @property
+    def is_a_picture(self) -> bool:
+        """One dot is not: its number says more."""
+        shown = (
+            np.isfinite(line.y) & ((line.y > 0) | (not self.log)) for line in self.lines if not line.guide
+        )
+        return len(self.cells) > 1 or any(points.sum() > 1 for points in shown)
+
+
+def is_log_spaced(values: Array) -> bool:
+    """Whether they lie more evenly on a log scale."""
+    values = np.unique(values)
+    if len(values) < 3 or values[0] <= 0:
+        return bool(values[0] > 0 and values[-1] >= 100 * values[0])
+    linear, log = (np.diff(on).max() / np.ptp(on) for on in (values, np.log(values)))
+    return bool(log < linear)
+
+
+def claimed_curve(result: Result) -> Array:
+    """What the claim predicts at each n.
+
+    A rate has no constant, and is scaled to meet the end of the curve. A refuted one is scaled to touch the
+    curve from the side that it fails on, since a curve under an upper bound would look as if it held.
+    """
+    claimed = np.array(result.curve.predicted or [None] * len(result.curve.n), float)
+    if result.order is None or result.verdict is not Verdict.REFUTED:
+        return claimed
+    with np.errstate(all="ignore"):
+        ratios = np.array(result.curve.mean) / claimed
+    if not (usable := np.isfinite(ratios) & (ratios > 0)).any():
+        return claimed
+    if result.counts_steps and result.order != "Theta":
+        from_below = result.order == "O"
+    elif result.counts_steps and result.exponent and result.predicted_exponent is not None:
+        from_below = result.exponent.estimate > result.predicted_exponent
+    else:  # it has gained on the claim, towards the end at which the two meet
+        from_below = bool(np.median(ratios[usable]) < 1)
+    return claimed * (ratios[usable].min() if from_below else ratios[usable].max())
+
 
 def plots(result: Result, old: Result | None = None) -> list[Plot]:
     with np.errstate(all="ignore"):
@@ -48,9 +94,11 @@ def _maps(result: Result) -> list[Plot]:
     ]
     xlabel = next(iter(result.cells[0].values))
     if len(result.cells[0].values) == 1:
-        return [Plot("exponent", "Exponent", xlabel, log=False, cells=result.cells)]
+        linear = not is_log_spaced(np.array([cell.values[xlabel] for cell in result.cells]))
+        return [Plot("exponent", "Exponent", xlabel, log=False, linear_x=linear, cells=result.cells)]
+    marks = " (× refuted, ? inconclusive)" * any(cell.verdict in CELL_MARKS for cell in result.cells)
     return [
-        Plot(name, f"{name.capitalize()} exponent", xlabel, cells=result.cells)
+        Plot(name, f"{name.capitalize()} exponent{marks * (name == 'measured')}", xlabel, cells=result.cells)
         for name in names or ["measured"]
     ]
 
@@ -63,11 +111,14 @@ def _curves(result: Result, old: Result | None) -> list[Plot]:
     if len(curve.n) <= bool(result.overflowed):
         return []
     own, judged = Line.of("measured", curve), result.n_range if result.verdict and not result.far else None
-    claimed = np.array(curve.predicted or [None] * len(curve.n), float)
-    guides = [Line("claimed", own.x, claimed, guide=True)] if np.isfinite(claimed).any() else []
-    before = [Line.of("baseline", old.curve)] if old and old.curve.n else []
+    claimed, says = claimed_curve(result), "claimed, scaled" if result.order else "claimed"
+    guides = [Line(says, own.x, claimed, guide=True)] if np.isfinite(claimed).any() else []
+    before = [_dots(old)] if old and old.curve.n else []
     lines = [own, *others * (result.kind != "almost_sure"), *before, *guides]
     found = [Plot("curve", result.label or "mean", variable, lines, own.y.min() >= 0 < own.y.max(), judged)]
+    if not result.counts_steps:
+        linear = not is_log_spaced(np.concatenate([line.x for line in lines]))
+        return [dataclasses.replace(found[0], log=found[0].log and not linear, judged=None, linear_x=linear)]
     if result.far:
         found.append(
             Plot(
@@ -83,12 +134,19 @@ def _curves(result: Result, old: Result | None) -> list[Plot]:
         found.append(_ratio("ratio", title, result, claimed))
     elif others:
         found.append(_ratio("ratio", f"Measured over {others[0].label}", result, _at(others[0], own.x)))
-    if before:
-        found.append(_ratio("change", "New over baseline", result, _at(before[0], own.x)))
-    if result.kind not in ("same", "recurrence", "relation"):
-        slopes = [_local_slope(line) for line in lines if len(line.x) > 4]
+    if old and before:  # a baseline keeps few points, and nothing is known of it between them
+        _, here, there = np.intersect1d(own.x, old.curve.n, return_indices=True)
+        shared = dataclasses.replace(result, curve=curve.at(here))
+        found.append(_ratio("change", "New over baseline", shared, np.array(old.curve.mean)[there]))
+    if result.kind in SLOPED:
+        slopes = [_local_slope(line) for line in lines if len(line.x) > 4 and not line.dots]
         found.append(Plot("slope", "Local slope", variable, slopes, False, judged))
     return found
+
+
+def _dots(old: Result) -> Line:
+    curve = old.curve.at(old.curve.spaced(1)) if old.counts_steps and len(old.curve.n) > 32 else old.curve
+    return dataclasses.replace(Line.of("baseline", curve), dots=True)
 
 
 def _training(result: Result, lines: list[Line]) -> list[Plot]:
@@ -118,7 +176,7 @@ def _ratio(name: str, title: str, result: Result, over: Array) -> Plot:
     line = Line.of("ratio", result.curve, over)
     usable = line.y[np.isfinite(line.y) & (line.y > 0)]
     wide = len(usable) > 0 and usable.max() > 20 * usable.min()
-    one = Line("1", line.x, np.ones(len(line.x)), guide=True)
+    one = Line("", line.x, np.ones(len(line.x)), guide=True)
     return Plot(name, title, result.variable, [line, one] if len(usable) else [], wide, result.n_range)
 
 
@@ -126,20 +184,3 @@ def _local_slope(line: Line) -> Line:
     """Over the octave around each n."""
     slope = np.log(_at(line, line.x * 2**0.5) / _at(line, line.x / 2**0.5)) / np.log(2)
     return Line(line.label, line.x, np.where(abs(slope) < 20, slope, np.nan), guide=line.guide)
-
-
-def as_csv(plot: Plot) -> str:
-    """One row for each point. A label that a spreadsheet would run as a formula gets an apostrophe."""
-    rows: list[list[object]] = [["curve", plot.xlabel, "value", "low", "high"]]
-    if plot.cells:
-        rows = [[*plot.cells[0].values, "measured", "claimed", "verdict"]]
-        rows += [[*cell.values.values(), cell.measured, cell.claimed, cell.verdict] for cell in plot.cells]
-    for line in plot.lines:
-        points = zip(line.x.tolist(), *(part.tolist() for part in (line.y, *(line.band or ()))), strict=True)
-        rows += [[line.label, int(x), *values, "", ""][:5] for x, *values in points if np.isfinite(values[0])]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell[:1] in tuple("=+-@") else cell for cell in row]
-        for row in rows
-    )
-    return text.getvalue()

@@ -1,10 +1,10 @@
 """A short summary in Markdown, for a CI job's page."""
 
 import re
-from collections import Counter
 
-from ratecheck.regression.compare import Change, Gate, keyed
+from ratecheck.regression.compare import Gate
 from ratecheck.report import wording
+from ratecheck.report.overview import Overview
 from ratecheck.results.document import Document
 
 MOST_ROWS = 200
@@ -16,17 +16,18 @@ def _text(text: object) -> str:
 
 
 def markdown(document: Document, gate: Gate | None) -> str:
-    compared = {found.key: found for found in gate.all(document.results)} if gate else {}
-    rows = []
-    for key, result in keyed(document.results).items():
-        found = compared.get(key)
-        regressed = found is not None and found.change is Change.REGRESSION
-        note = found.reason if found and regressed else wording.against(result)
+    view = Overview(document, gate)
+    rows = [(found.key, "-", str(found.change), found.reason) for found in view.stopping if not found.new]
+    for entry in view.entries:
+        result, found = entry.result, entry.comparison
+        note = found.reason if found and found.change.fails else wording.against(result)
         verdict = f"{wording.sign(result)} {wording.verdict(result)}"
-        cells = (key, verdict, found.change if found else "-", note if result.as_expected else result.reason)
-        rows.append((result.as_expected and not regressed, f"| {' | '.join(map(_text, cells))} |"))
-    lines = [f"### ratecheck: {sum(not passed for passed, _ in rows)} of {len(rows)} checks failed", ""]
+        change = str(found.change) if found else "-"
+        rows.append((entry.name, verdict, change, note if result.as_expected else result.reason))
+    lines = [f"### ratecheck: {view.headline}", ""]
     if gate:
-        lines += [f"Against the baseline: {wording.tally(Counter(f.change for f in compared.values()))}.", ""]
+        lines += [f"Against the baseline: {wording.tally(view.changes)}.", ""]
+        if view.remedy:
+            lines += [f"To accept the change: {_text(view.remedy)}", ""]
     lines += ["| Check | Verdict | Baseline | |", "| --- | --- | --- | --- |"]
-    return "\n".join([*lines, *(row for _, row in sorted(rows, key=lambda row: row[0])[:MOST_ROWS]), "", ""])
+    return "\n".join([*lines, *(f"| {' | '.join(map(_text, row))} |" for row in rows[:MOST_ROWS]), "", ""])

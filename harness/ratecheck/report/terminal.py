@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ratecheck.regression.compare import Change, Comparison
+from ratecheck.regression.change import Change
+from ratecheck.regression.compare import Comparison
 from ratecheck.report import wording
 from ratecheck.report.text_plot import text_map, text_plot
 from ratecheck.results.result import Result, Verdict
@@ -77,10 +78,13 @@ def findings(results: Sequence[Result]) -> str:
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
-def changes(comparisons: Sequence[Comparison]) -> str:
-    lines = []
-    for found in comparisons:
-        if found.change is not Change.UNCHANGED or found.differences or len(comparisons) <= 10:
+def changes(comparisons: Sequence[Comparison], objections: Sequence[str] = (), remedy: str = "") -> str:
+    lines, ran = [], [found for found in comparisons if found.change is not Change.NOT_RUN]
+    for found in ran:
+        if found.change is not Change.UNCHANGED or found.differences or len(ran) <= 10:
             lines.append(f"{found.change:<12}{found.key}: {found.reason}")
             lines += [f"{'':<14}{difference}" for difference in found.differences]
-    return "\n".join([*lines, wording.tally(Counter(found.change for found in comparisons))])
+    lines += [wording.tally(Counter(found.change for found in comparisons)), *objections]
+    if remedy:
+        lines.append(f"The gate fails. To accept the change: {remedy}")
+    return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ratecheck.report.plots import claimed_curve
 from ratecheck.results.result import Cell, Result, Verdict
 
 WIDTH, HEIGHT = 60, 12
@@ -17,9 +18,10 @@ def text_plot(result: Result) -> list[str]:
         drawn = {}
     for mark, (label, other) in zip([m for m in "*o+" if m not in drawn], others.items(), strict=False):
         drawn[mark] = (label.rpartition(": ")[2], other.n, other.mean)
-    drawn["."] = ("claimed", curve.n, curve.predicted or [None] * len(curve.n))  # type: ignore[assignment]
+    drawn["."] = ("claimed", curve.n, claimed_curve(result).tolist())
     points = {mark: np.array([n, y], float).reshape(2, -1) for mark, (_, n, y) in drawn.items()}
-    points = {mark: np.log10(xy[:, xy[1] > 0]) for mark, xy in points.items() if np.any(xy[1] > 0)}
+    points = {mark: xy[:, (xy > 0).all(0)] for mark, xy in points.items()}
+    points = {mark: np.log10(xy) for mark, xy in points.items() if xy.size}
     if "*" not in points or points["*"].shape[1] < 3:
         return []
     x, logs = np.concatenate([xy for mark, xy in points.items() if mark != "."], axis=1)
@@ -38,7 +40,7 @@ def text_plot(result: Result) -> list[str]:
     return [
         *(f"{edges.get(i, ''):>9} |{''.join(row)}".rstrip() for i, row in enumerate(cells)),
         f"{'':>9} +{'-' * WIDTH}",
-        f"{'':>10} {10 ** x.min():<3.0f}{legend:^{WIDTH - 3 - len(last)}}{last}",
+        f"{'':>10} {10 ** x.min():<3.3g}{legend:^{WIDTH - 3 - len(last)}}{last}",
     ]
 
 

@@ -6,6 +6,16 @@ from typing import Any
 from ratecheck.results.result import DataTaken, Result, Verdict, count
 
 AUDITED = {Verdict.SUPPORTED: "agrees", Verdict.REFUTED: "departs", Verdict.INCONCLUSIVE: "not judged"}
+CELL_MARKS: dict[Verdict | None, str] = {Verdict.REFUTED: "×", Verdict.INCONCLUSIVE: "?"}
+
+
+def number(value: float) -> str:
+    """With all the digits that anyone types. A computed value, which has more, is marked as rounded."""
+    return f"{value:.12g}" if float(f"{value:.12g}") == value else f"≈{value:.6g}"
+
+
+def exponent(value: float | None) -> str:
+    return "–" if value is None else f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
 
 
 def verdict(result: Result) -> str:
@@ -29,6 +39,8 @@ def subject(result: Result) -> str:
 
 
 def sign(result: Result) -> str:
+    if result.form == "printed" and result.verdict is Verdict.REFUTED:
+        return "✗"
     return "✓" if result.as_expected else "?" if result.verdict is Verdict.INCONCLUSIVE else "✗"
 
 
@@ -104,4 +116,4 @@ def _short(value: Any) -> str:
         return f"{len(value)} rows of {len(value[0])}"
     if isinstance(value, list):
         return f"[{', '.join(map(_short, value[:8]))}{f', ... ({len(value)})' * (len(value) > 8)}]"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    return number(value) if isinstance(value, float) else str(value)

@@ -30,6 +30,8 @@ ALWAYS = ("id", "verdict", "reason", "exponent", "curve", "seed", "engine", "pat
 class Document:
     results: list[Result]
     environment: dict[str, str] = field(default_factory=dict)
+    finished: bool = True  # false while a run goes on, and if it was cut short
+    selection: bool = False  # only some checks were asked for
 
 
 def environment() -> dict[str, str]:
@@ -63,16 +65,20 @@ def from_dict(fields: Any) -> Result:
     return msgspec.convert(fields, Result)
 
 
-def assemble(entries: Iterable[str], where: dict[str, str]) -> str:
-    head = f'{{"schema": {SCHEMA}, "environment": {json.dumps(where)}, "results": [\n'
+def assemble(
+    entries: Iterable[str], where: dict[str, str], finished: bool = True, selection: bool = False
+) -> str:
+    marks = '"finished": false, ' * (not finished) + '"selection": true, ' * selection
+    head = f'{{"schema": {SCHEMA}, "environment": {json.dumps(where)}, {marks}"results": [\n'
     return head + ",\n".join(entries) + "\n]}\n"
 
 
 class Recorder:
     """Results as they finish. They are saved on the way, so that an interrupted run keeps them."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, selection: bool = False) -> None:
         self.path, self.where = path, dict[str, str]()
+        self.finished, self.selection = False, selection
         self.results: list[Result] = []
         self._lines: list[str] = []
         self._saved, self._due = 0, 0.0
@@ -83,8 +89,16 @@ class Recorder:
         if time.monotonic() >= self._due or len(self.results) <= 16:
             self.flush()
 
+    def finish(self, whole: bool = True) -> Document:
+        """Save the results for the last time."""
+        self.finished = whole
+        if self.path:
+            save(self.text(), self.path, RESULTS)
+            self._saved = len(self._lines)
+        return Document(self.results, environment() | self.where, whole, self.selection)
+
     def text(self) -> str:
-        return assemble(self._lines, environment() | self.where)
+        return assemble(self._lines, environment() | self.where, self.finished, self.selection)
 
     def flush(self) -> None:
         if self.path and self._saved < len(self._lines):
@@ -108,8 +122,9 @@ def load(path: Path) -> Document:
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}); restore it, or run the checks again") from None
     for result in document.results:
-        for curve in (result.curve, *result.others.values()):
+        for curve in (result.curve, *result.others.values(), *result.falls.values()):
             parts = (curve.mean, curve.low, curve.high, curve.predicted or curve.n)
-            if any(len(part) != len(curve.n) for part in parts) or min(curve.n, default=1) < 1:
+            before_the_start = result.counts_steps and min(curve.n, default=1) < 1
+            if any(len(part) != len(curve.n) for part in parts) or before_the_start:
                 raise InputError(f"{path} is damaged (a curve of {result.key} is not whole); restore it")
     return document

@@ -11,16 +11,20 @@ from ratecheck.results.result import Level
 from ratecheck.stats.limits import Estimate
 
 OCTAVES = 9
+EARLIEST, LEAST = 512, 4  # a run keeps its levels from this n on, and at least this many
 
 
 def from_octaves(rows: Array, ends: list[int], counts: Array | None = None) -> list[Level]:
-    """From each path's value in each octave. With `counts`, a column stands for so many paths."""
+    """From each path's value in each octave. With `counts`, a column stands for so many survivors.
+
+    Survivors dwindle, so that only an early level may be precise, and all of theirs are kept.
+    """
     if not ends:
         return []
     means = np.average(rows, axis=1, weights=counts)
     found = []
     for last, end in enumerate(ends, 1):
-        if end < 512 and last < len(ends):
+        if end < EARLIEST and last <= len(ends) - LEAST and counts is None:
             continue
         span = slice(max(0, last - OCTAVES), last)
         clock = np.log(ends[span])
@@ -49,4 +53,8 @@ def shifts(old: Level, new: Level) -> Iterator[Shift]:
     error = math.hypot(old.log_mean_error, new.log_mean_error)
     yield Shift(new.log_mean - old.log_mean, error, math.log(1.05), math.log(1.15))
     if old.slope is not None and new.slope is not None:
-        yield Shift(new.slope - old.slope, math.hypot(old.slope_error or 0, new.slope_error or 0), 0.02, 0.05)
+        yield slope_shift(new.slope - old.slope, math.hypot(old.slope_error or 0, new.slope_error or 0))
+
+
+def slope_shift(change: float, error: float) -> Shift:
+    return Shift(change, error, 0.02, 0.05)

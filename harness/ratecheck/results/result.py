@@ -44,6 +44,15 @@ class Curve:
         shown = None if predicted is None else [float(v) if np.isfinite(v) else None for v in predicted[keep]]
         return cls(n[keep].tolist(), mean[keep].tolist(), low[keep].tolist(), high[keep].tolist(), shown)
 
+    def spaced(self, per_octave: int, end: int | None = None) -> Array:
+        """The places of so many points in each octave, among the first `end`."""
+        return np.flatnonzero(np.diff(np.ceil(per_octave * np.log2(self.n[:end]) - 1e-9), append=np.inf) > 0)
+
+    def at(self, places: Array) -> "Curve":
+        """These of its measured points."""
+        n, mean, low, high = (np.array(part)[places] for part in (self.n, self.mean, self.low, self.high))
+        return Curve(n.tolist(), mean.tolist(), low.tolist(), high.tolist())
+
     def __repr__(self) -> str:
         return f"Curve({len(self.n)} points)"
 
@@ -67,6 +76,11 @@ class Cell:
     verdict: Verdict | None
     measured: float | None
     claimed: float | None
+
+    @property
+    def name(self) -> str:
+        """What the sweep's `levels` have it under."""
+        return ", ".join(f"{name} = {value:.12g}" for name, value in self.values.items())
 
 
 @dataclass(frozen=True)
@@ -133,6 +147,8 @@ class Result:
     curve: Curve = field(default_factory=Curve)
     others: dict[str, Curve] = field(default_factory=dict)
     levels: dict[str, list[Level]] = field(default_factory=dict)  # for each instance
+    falls: dict[str, Curve] = field(default_factory=dict)  # of the instances that fall faster than any power
+    overflows: list[str] = field(default_factory=list)  # the instances in which a path overflowed
     seed: int = 0
     engine: str
     engine_note: str | None = None  # why a long run stayed off the machine's GPU
@@ -169,6 +185,16 @@ class Result:
     def key(self) -> str:
         """What a baseline matches it by."""
         return f"{self.id} ({self.form})" if self.form else self.id
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether it is a theorem's form, whose experiment is that of the worst of many instances."""
+        return bool(self.form) and self.instances > 1
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether its curve is against the step or the horizon, and not against a parameter or the epoch."""
+        return self.variable in ("n", "T")
 
     @property
     def as_expected(self) -> bool:

@@ -1,10 +1,9 @@
-"""What the pytest plugin does once a check has been collected."""
+"""One pytest run's checks, its report and its gate."""
 
 import dataclasses
 import os
 import shlex
 from collections.abc import Callable
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,12 @@ from ratecheck.errors import InputError
 from ratecheck.files import require_writable, save
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.regression import baseline
-from ratecheck.regression.compare import Change, Gate
+from ratecheck.regression.compare import Gate
+from ratecheck.regression.ids import keyed
 from ratecheck.report import summary, terminal
 from ratecheck.results import document
 from ratecheck.results.result import Result, Verdict
-
-ROOT_MARKS = ("pyproject.toml", "pytest.ini", "tox.ini", "setup.cfg", "setup.py", ".git")
+from ratecheck.testing.selection import Selection, key_of, name_of
 
 
 class Suite:
@@ -33,7 +32,11 @@ class Suite:
         self.options, folder = config.option, config.invocation_params.dir
         self.report = self.options.rate_report and folder / self.options.rate_report
         self.baseline = self.options.rate_baseline and folder / self.options.rate_baseline
-        self.recorder = document.Recorder(self.report and self.report / "results.json")
+        self.selection = Selection(config)
+        self.recorder = document.Recorder(
+            self.report and self.report / "results.json", self.selection.is_narrow
+        )
+        self.deselected, self.failed = set[str](), set[str]()  # the keys of such tests
         self.gate: Gate | None = None
         try:
             precise = bool(self.report or self.baseline)
@@ -43,11 +46,11 @@ class Suite:
                 budget=self.options.rate_budget,
                 precise=precise,
             )
-            self._prepare()
+            self._prepare(shlex.join(["pytest", *map(str, config.invocation_params.args), "--rate-update"]))
         except InputError as error:
             raise pytest.UsageError(f"ratecheck: {error}") from None
 
-    def _prepare(self) -> None:
+    def _prepare(self, accept: str) -> None:
         if self.options.rate_update and not self.baseline:
             raise InputError("--rate-update needs --rate-baseline FILE")
         if self.report:
@@ -62,12 +65,17 @@ class Suite:
         ):
             raise InputError("the report would overwrite the baseline; copy that out of the report's folder")
         if self.baseline and self.baseline.exists():
-            self.gate = Gate(document.load(self.baseline).results)
+            self.gate = Gate(document.load(self.baseline).results, self.options.rate_baseline, accept)
         elif self.options.rate_update:
             require_writable(self.baseline, document.RESULTS)
             self.gate = Gate([])
         elif self.baseline:
             raise InputError(f"there is no baseline {self.baseline}; make it with --rate-update")
+
+    def collected(self, items: list[pytest.Item]) -> None:
+        if self.gate:
+            checks = [key_of(item) for item in items if item.get_closest_marker("theorem")]
+            self._follow(self.gate, [*checks, *self.deselected])
 
     def judge(self, item: pytest.Item, key: str, run: Callable[[Settings], Result]) -> Result:
         """Run a check, and fail the test unless it is as expected and no worse than the baseline."""
@@ -81,134 +89,82 @@ class Suite:
         result = dataclasses.replace(
             result, id=result.id if result.form else key, replay=result.replay or self._replay(item)
         )
+        problems = [] if result.as_expected else [f"expected {result.expected or Verdict.SUPPORTED}"]
+        gate = None if self.options.rate_update else self.gate
+        if gate and (found := gate.one(key, result)).change.fails:
+            problems += [f"{found.change}: {found.reason}", *(f"  {line}" for line in found.differences)]
+            line = f"{self._replay(item)} --rate-baseline={shlex.quote(gate.path)}"
+            result = dataclasses.replace(result, replay=line)
         item.ratecheck = [*getattr(item, "ratecheck", []), document.as_dict(result)]  # type: ignore[attr-defined]
         item.user_properties += _figures(result)
-        problems = [] if result.as_expected else [f"expected {result.expected or Verdict.SUPPORTED}"]
-        found = self.gate.one(key, result) if self.gate and not self.options.rate_update else None
-        if found and found.change is Change.REGRESSION:
-            problems += [f"regression: {found.reason}", *(f"  {line}" for line in found.differences)]
         if problems:
             pytest.fail("\n".join([*problems, terminal.describe(result).plain]), pytrace=False)
         return result
 
     def _replay(self, item: pytest.Item) -> str:
-        test = f"{os.path.relpath(item.path)}::{_name(item)}"
+        test = f"{os.path.relpath(item.path)}::{name_of(item)}"
         given = {f"rate-{name}": getattr(self.settings, name) for name in ("engine", "budget", "seed")}
-        return shlex.join(["pytest", test, *replay.flags(given)])
+        return shlex.join(["pytest", f"./{test}" if test.startswith("-") else test, *replay.flags(given)])
 
     def judge_file(self, item: pytest.Item) -> None:
         def run(settings: Settings) -> Result:
             file = ClaimFile.read(Path(os.path.relpath(item.path)))
             flagged = [] if self.options.rate_budget is None else ["budget"]
-            request = _asserting(file.claim, file.experiment, file.over(settings, but=flagged))
+            request = asserting(file.claim, file.experiment, file.over(settings, but=flagged))
             request.replay_from(file, {})
             return request.run()
 
-        self.judge(item, _place(item).removesuffix(".claim.toml"), run)
+        self.judge(item, key_of(item), run)
 
-    def finish(self) -> list[str]:
-        """Write the files. Return the lines for the end of the run."""
-        recorder, gate, lines = self.recorder, self.gate, []
-        whole = document.Document(recorder.results, document.environment() | recorder.where)
+    def _follow(self, gate: Gate, keys: list[str]) -> None:
+        """An entry whose own file is still there is never taken for another file's."""
+        files = {self.selection.file_of(key, entry) for key, entry in gate.baseline.items()}
+        gate.follow([*keys, *(self.selection.place_now(file) for file in files if file)])
+
+    def finish(self, cut_short: bool) -> tuple[list[str], bool]:
+        """Write the files. Return the lines for the end of the run, and whether the gate fails it."""
+        gate, lines, stops = self.gate, [], False
+        whole = self.recorder.finish(not cut_short)
         if forms := [result for result in whole.results if result.form]:
             lines.append(terminal.findings(forms))
         lines += [f"{r.verdict!s:<13}{r.id}: {r.reason}" for r in whole.results if not r.form]
         if gate:
-            lines += ["", terminal.changes(gate.all(whole.results))]
+            self._leave_out(gate, whole)
+            found, objections = gate.all(whole.results), gate.objections(whole)
+            if self.options.rate_update:
+                lines += ["", terminal.changes(found)]
+            else:
+                lines += ["", terminal.changes(found, objections, gate.remedy(found, whole))]
+                stops = bool(objections) or any(one.change.fails for one in found)
         if self.report:
             from ratecheck.report.page import PAGE, page
 
-            save(recorder.text(), self.report / "results.json", document.RESULTS)
             save(page(whole, gate), self.report / "index.html", PAGE)
             lines.append(f"report: {self.report / 'index.html'}")
         if gate and self.options.rate_update:
-            baseline.update(self.baseline, gate, whole.results, whole.environment)
+            if not whole.results:
+                return [*lines, "no check ran, so the baseline is as it was"], not whole.selection
+            failed = {key for key in keyed(whole.results) if {key, key.rpartition(" #")[0]} & self.failed}
+            lines += baseline.update(self.baseline, gate, whole.results, whole.environment, failed)
             lines.append(f"baseline: {self.baseline}")
-        if whole.results and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
+        if (whole.results or gate) and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
             with open(path, "a", encoding="utf-8") as file:
                 file.write(summary.markdown(whole, gate))
-        return lines
+        return lines, stops
+
+    def _leave_out(self, gate: Gate, whole: document.Document) -> None:
+        """A test that failed may not have reached its checks, and a run that was cut short, its tests."""
+        ran, passed_over = keyed(whole.results), self.deselected | self.failed
+        self._follow(gate, [*ran, *passed_over])
+        has_new = bool(ran.keys() - gate.baseline.keys())
+        gate.left_out = {
+            key
+            for key, entry in gate.baseline.items()
+            if not whole.finished or self.selection.leaves_out(key, entry, passed_over, has_new)
+        }
 
 
-class Fixture:
-    """The `ratecheck` fixture. Each call asserts, and is recorded under the test's id."""
-
-    def __init__(self, suite: Suite, item: pytest.Item) -> None:
-        self._suite, self._item, self._calls = suite, item, 0
-
-    def _judge(self, run: Callable[[Settings], Result], **settings: Any) -> Result:
-        """A setting that is None comes from pytest's options."""
-        __tracebackhide__ = True
-        self._calls += 1
-        key = f"{_place(self._item)}::{_name(self._item)}" + (f" #{self._calls}" if self._calls > 1 else "")
-        given = {name: value for name, value in settings.items() if value is not None}
-        return self._suite.judge(self._item, key, lambda own: run(dataclasses.replace(own, **given)))
-
-    def __call__(
-        self,
-        claim: str,
-        experiment: Experiment,
-        *,
-        seed: int | None = None,
-        engine: str | None = None,
-        threads: int | None = None,
-        executor: Executor | None = None,
-        alpha: float | None = None,
-        margin: float | None = None,
-        budget: float | None = None,
-        precise: bool | None = None,
-    ) -> Result:
-        """As `ratecheck.check`."""
-        __tracebackhide__ = True
-        where = {"engine": engine, "threads": threads, "executor": executor}
-        strictness = {"alpha": alpha, "margin": margin, "budget": budget, "precise": precise}
-        return self._judge(
-            lambda own: _asserting(claim, experiment, own).run(), seed=seed, **where, **strictness
-        )
-
-    def audit(
-        self,
-        factory: Callable[..., Any],
-        rule: Any = None,
-        step: Any = None,
-        *,
-        like: Callable[..., Any] | str | None = None,
-        steps: int | None = None,
-        shapes: Any = (),
-        skip: Any = (),
-        float32_scalars: bool = False,
-        seed: int | None = None,
-        alpha: float | None = None,
-        precise: bool | None = None,
-    ) -> Result:
-        """As `ratecheck.audit`."""
-        from ratecheck.auditing.verdict import audited
-
-        __tracebackhide__ = True
-        options: dict[str, Any] = {"like": like, "steps": steps, "shapes": shapes, "skip": skip}
-        return self._judge(
-            lambda own: audited(factory, own, rule, step, float32_scalars=float32_scalars, **options),
-            seed=seed,
-            alpha=alpha,
-            precise=precise,
-        )
-
-
-def _name(item: pytest.Item) -> str:
-    return item.nodeid.partition("::")[2]
-
-
-def _place(item: pytest.Item) -> str:
-    """The test's file within its project.
-
-    pytest's own root would not do: it moves when the value of an option is a path outside the project.
-    """
-    start = item.config.invocation_params.dir
-    marked = (folder for folder in item.path.parents if any((folder / name).exists() for name in ROOT_MARKS))
-    return Path(os.path.relpath(item.path, next(marked, start))).as_posix()
-
-
-def _asserting(claim: Any, experiment: Experiment, settings: Settings) -> Request:
+def asserting(claim: Any, experiment: Experiment, settings: Settings) -> Request:
     request = Request(claim, experiment, settings)
     if not request.gives_verdict:
         raise InputError("a test needs a claim; 'ratecheck check' without one suggests it")

@@ -1,0 +1,6 @@
+"""What the pytest plugin does once a check has been collected."""
+
+from ratecheck.testing.fixture import Fixture
+from ratecheck.testing.suite import Suite
+
+__all__ = ["Fixture", "Suite"]

@@ -27,7 +27,7 @@ def test_mine(ratecheck, h):
 def test_other():
     assert 1 + 1 == 2
 """
-GATE = "pytest --rate-baseline base.json"
+GATE = "pytest --rate-engine cpu --rate-baseline base.json"
 QUICK = "--capture=no --assert=plain -p no:unraisableexception"
 ALL = ["claims/a", "claims/b", "test_own.py::test_mine[0.5]", "test_own.py::test_mine[0.5] #2"]
 

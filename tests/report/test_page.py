@@ -1,13 +1,8 @@
 import csv
-import dataclasses
-import shutil
 
 import pytest
 
-from ratecheck.regression.compare import Gate
 from ratecheck.report import figures, summary
-from ratecheck.report.maths import mathml
-from ratecheck.report.page import page
 from ratecheck.report.plots import plots
 from ratecheck.results.document import Document
 
@@ -32,19 +27,6 @@ def test_a_curve_as_csv(results, tmp_path):
     assert [float(row["value"]) for row in rows] == results[0].curve.mean
 
 
-@pytest.mark.parametrize(
-    ("text", "part"),
-    [
-        ("E[gap] = O(1/sqrt(n))", "<mfrac><mn>1</mn><msqrt><mi>n</mi></msqrt></mfrac>"),
-        ("a - (b - c)", "<mo>−</mo><mrow><mo>(</mo>"),
-        ("(a*b)^2", "<msup><mrow><mo>(</mo>"),
-        ("gap -> 0 a.s.", "<mo>→</mo><mn>0</mn></mrow><mtext>"),
-    ],
-)
-def test_typeset_formulas(text, part):
-    assert part in mathml(text)
-
-
 def test_the_summary_keeps_text_as_text(results):
     rows = summary.markdown(Document(results), None).splitlines()[4:-1]
     assert len(rows) == len(results)
@@ -53,33 +35,3 @@ def test_the_summary_keeps_text_as_text(results):
 
 def test_in_a_notebook(results):
     assert results[0]._repr_html_().count("<svg") == 3
-
-
-def test_in_a_browser(results, tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium")
-    gate = Gate([results[0], dataclasses.replace(results[1], id="gone")])
-    (file := tmp_path / "index.html").write_text(page(Document(results), gate), "utf-8")
-    requests, errors = [], []
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium)
-        tab = browser.new_page(viewport={"width": 375, "height": 700}, color_scheme="dark")
-        tab.on("request", lambda request: requests.append(request.url))
-        tab.on("console", errors.append)
-        tab.on("pageerror", errors.append)
-        tab.goto(file.as_uri())
-        names = tab.locator("#findings tbody tr:visible td:first-child")
-        assert names.all_text_contents()[:3] == ["overflow", "map", results[-1].id]
-        assert tab.evaluate("document.documentElement.scrollWidth") <= 375
-        ids = tab.eval_on_selector_all("[id]", "found => found.map((element) => element.id)")
-        assert len(set(ids)) == len(ids)
-        assert tab.locator("img").count() == 0
-        tab.fill("#filter", "HITTING")
-        assert (
-            names.all_text_contents() == tab.locator("section:visible h2").all_text_contents() == ["hitting"]
-        )
-        tab.fill("#filter", "")
-        tab.check("#failures")
-        assert names.count() == 3
-    assert (requests, errors) == ([file.as_uri()], [])

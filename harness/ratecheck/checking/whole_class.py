@@ -9,6 +9,7 @@ from ratecheck.ensemble.driver import Progress
 from ratecheck.ensemble.settings import Settings
 from ratecheck.instances.space import Space
 from ratecheck.model.inputs.experiment import Experiment
+from ratecheck.results.instances import Instances
 from ratecheck.results.result import Result, Verdict
 
 
@@ -32,6 +33,6 @@ def search_class(
         reason=reason,
         instances=tried,
         undecided=sum(result.undecided for result in found.values()),
-        levels={f"{shape}: {key}": v for shape, result in found.items() for key, v in result.levels.items()},
+        **Instances.joined(found).fields(),
         experiment=stated.keys(),
     )

@@ -48,6 +48,10 @@ class AlmostSureRate(AboutRuns):
             reason=reason if wider.verdict is Verdict.SUPPORTED else wider.reason,
         )
 
+    def for_baseline(self, result: Result, trial: Trial) -> Work[Result]:
+        """One with a label of its own is of another metric, and has had its further paths."""
+        return result if result.label else (yield from super().for_baseline(result, trial))
+
     def _geometric(self, trial: Trial, size: str) -> Work[Result]:
         """All paths end with one factor for a step, which a typical path shows, and the mean need not."""
         quantile = 0.5 if trial.noisy else None
@@ -68,5 +72,6 @@ class AlmostSureRate(AboutRuns):
 
 
 def _vanishes(trial: Trial, ratio: str) -> Work[Result]:
-    own = trial.about(ratio)
-    return dataclasses.replace((yield from AlmostSure(ratio).judge(own)), label=own.label)
+    own, claim = trial.about(ratio), AlmostSure(ratio)
+    result = yield from claim.for_baseline((yield from claim.judge(own)), own)
+    return dataclasses.replace(result, label=own.label)

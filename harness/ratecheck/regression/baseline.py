@@ -49,7 +49,11 @@ def update(
             lines.append(f"dropped from the baseline: {found.key}")
         kept[found.key] = found.old if stays else found.new
     entries = [_entry(result, gate.z) for _, result in sorted(kept.items()) if result]
-    if gate.moved or entries != [_entry(result, gate.z) for _, result in sorted(gate.baseline.items())]:
+    if (
+        gate.moved
+        or not path.exists()
+        or entries != [_entry(result, gate.z) for _, result in sorted(gate.baseline.items())]
+    ):
         save(document.assemble(entries, where), path, document.RESULTS)
     return lines
 

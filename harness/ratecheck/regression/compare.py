@@ -139,14 +139,16 @@ class Gate:
         judge = Judge(self.z, old.paths == new.paths == new.instances == 1 and not _differences(old, new))
         shared = [name for name in after if name in before]
         found = {name: one for name in shared if (one := judge.difference(before[name], after[name]))}
+        in_bulk = new.is_drawn or new.kind == "order"
         for change in Change:
             alike = {name: one for name, one in found.items() if one.change is change}
-            # Drawn instances take no more paths for a comparison, so a form rests on the most of them.
-            if not alike or (change is Change.WEAK and new.is_drawn and 2 * len(alike) <= len(found)):
+            # Drawn instances, and an order's values, take no more paths for a comparison: most must do.
+            if not alike or (change is Change.WEAK and in_bulk and 2 * len(alike) <= len(found)):
                 continue
             name, worst = max(alike.items(), key=lambda item: item[1].weight)
             if len(after) > 1:
-                share = f"{len(alike)} of {len(found)} {'cells' if new.cells else 'instances'}"
+                noun = "cells" if new.cells else "instances" if new.instances > 1 else "values"
+                share = f"{len(alike)} of {len(found)} {noun}"
                 size = worst.size and f"{worst.size} ({share})"
                 which = "most of all" if worst.weight else "such as"
                 worst = Difference(change, f"in {share}, {which} {name}: {worst.reason}", size)

@@ -152,9 +152,10 @@ class Judge:
 
 def _has_stalled(fall: Curve, levels: Sequence[Level]) -> bool:
     """Whether a run ends as a power, and far above where the other has fallen to."""
-    if not levels or (slope := levels[-1].slope) is None or not 0 < fall.mean[-1] < 1e-9 * max(fall.mean):
+    reached = max(abs(mean) for n, mean in zip(fall.n, fall.mean, strict=True) if n >= 0.75 * fall.n[-1])
+    if not levels or (slope := levels[-1].slope) is None or not 0 < reached < 1e-6 * max(fall.mean):
         return False
-    return slope > -falls.STEEP and levels[-1].log_mean > math.log(1000 * fall.mean[-1])
+    return slope > -falls.STEEP and levels[-1].log_mean > math.log(1000 * reached)
 
 
 def _factor(log: float) -> str:

@@ -79,7 +79,7 @@ def _lines(axes: Any, plot: Plot) -> None:
     for i, line in enumerate(measured):
         style = {
             "color": COLOURS[i % 4],
-            "linestyle": "" if line.dots else DASHES[i % 4],
+            "linestyle": "" if line.dots else DASHES[(i + i // 4) % 4],
             "marker": "o" if line.dots or np.isfinite(shown[id(line)]).sum() < 8 else "",
             "markersize": 3,
         }
@@ -87,8 +87,9 @@ def _lines(axes: Any, plot: Plot) -> None:
         if line.band and not line.dots and not np.allclose(*line.band, rtol=1e-2, atol=0):
             band = (np.clip(scale(edge), low - reach, high + reach) for edge in line.band)
             axes.fill_between(across(line.x), *band, color=COLOURS[i % 4], alpha=0.25, linewidth=0)
-    for line in (line for line in plot.lines if line.guide):
-        y, label = shown[id(line)], line.label or None
+    guides = [line for line in plot.lines if line.guide]
+    for line in guides:  # they look alike, so several share one entry of the legend
+        y, label = shown[id(line)], line.label if len(guides) == 1 else "claimed" * (line is guides[0])
         axes.plot(
             across(line.x),
             y,
@@ -103,7 +104,8 @@ def _lines(axes: Any, plot: Plot) -> None:
             max(high, np.median(near) if len(near) else high),
         )
     margin = 0.08 * max(high - low, 0.4 if plot.log or plot.name != "curve" else 0.1 * abs(high) or 1)
-    axes.set_ylim(low - margin, high + margin)
+    crowded = len(axes.get_legend_handles_labels()[1]) > 4  # its legend needs room of its own
+    axes.set_ylim(low - margin, high + margin * (4 if crowded else 1))
     if plot.judged and plot.judged[0] > 1:
         axes.axvspan(
             *np.log10(np.maximum(plot.judged, 1).astype(float)), color=SHADE, alpha=0.12, linewidth=0
@@ -113,7 +115,9 @@ def _lines(axes: Any, plot: Plot) -> None:
         _log_axis(axes.yaxis, *np.clip(axes.get_ylim(), -307, 307))
     else:
         _linear_axis(axes.yaxis)
-    if len(axes.get_legend_handles_labels()[1]) > 1:
+    if crowded:
+        axes.legend(loc="upper center", ncols=3, fontsize=8, columnspacing=1, borderaxespad=0)
+    elif len(axes.get_legend_handles_labels()[1]) > 1:
         axes.legend(handlelength=2.4)
 
 

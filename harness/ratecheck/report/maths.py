@@ -14,8 +14,8 @@ from markupsafe import Markup, escape
 from ratecheck.errors import InputError
 from ratecheck.expr import formula
 
-GREEK = "alpha beta gamma Delta epsilon eta lam mu phi pi rho sigma tau Omega Theta E"
-LETTERS = dict(zip(GREEK.split(), "αβγΔεηλμφπρστΩΘ𝔼", strict=True))
+GREEK = "alpha beta gamma Delta epsilon eta kappa lam mu phi pi rho sigma tau Omega Theta E inf"
+LETTERS = dict(zip(GREEK.split(), "αβγΔεηκλμφπρστΩΘ𝔼∞", strict=True))
 SIGNS = {
     ast.Add: "+",
     ast.Sub: "−",
@@ -51,8 +51,12 @@ def mathml(text: str) -> str | None:
         return None
     body, manner, *_ = [*re.split(r",? ?\b(a\.? ?s\.?|i\.? ?o\.?|almost surely|infinitely often)$", text), ""]
     try:
-        tree = formula.parse(re.sub(r"(?<![<>=])=(?!=)", "==", body.replace("->", ">>")))
-        parts = [_print(tree), *([_leaf("mtext", f"\u2002{manner}")] if manner else [])]
+        first, *limits = (
+            _print(formula.parse(re.sub(r"(?<![<>=])=(?!=)", "==", part.replace("->", ">>"))))
+            for part in re.split(r",? as (?=\w+ ?->)", body)
+        )
+        parts = [first, *(part for limit in limits for part in (_leaf("mtext", "\u2002as\u2002"), limit))]
+        parts += [_leaf("mtext", f"\u2002{manner}")] * bool(manner)
     except (InputError, KeyError, RecursionError):
         return None
     root = _node("math", *parts)
@@ -107,15 +111,12 @@ def _print(tree: ast.expr) -> Element:
         case ast.UnaryOp(op=op, operand=operand):
             return _node("mrow", _leaf("mo", SIGNS[type(op)]), _operand(operand, own + 1))
         case ast.BinOp(op=ast.Div()):
-            sides = [
-                tree.left,
-                tree.right,
-            ]  # a fraction right in a fraction would leave the main bar in doubt
+            sides = tree.left, tree.right  # a bare fraction in a fraction would leave the main bar in doubt
             return _node("mfrac", *(_fenced("()", s) if _binding(s) == own else _print(s) for s in sides))
         case ast.BinOp(op=ast.Pow()):
             return _node("msup", _operand(tree.left, ATOM), _print(tree.right))
         case ast.BinOp(op=op):
-            signed = isinstance(tree.right, ast.UnaryOp)
+            signed = isinstance(tree.right, ast.UnaryOp) and not isinstance(op, ast.RShift)
             right = _operand(tree.right, ATOM if signed else own + 1)
             return _node("mrow", _operand(tree.left, own), _leaf("mo", SIGNS[type(op)]), right)
         case ast.Compare():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ratecheck.expr.ops import Array
-from ratecheck.report.wording import CELL_MARKS
+from ratecheck.report.wording import CELL_MARKS, is_lower_bound
 from ratecheck.results.result import Cell, Curve, Result, Verdict
 
 SLOPED = ("rate", "bound", "almost_sure", "hitting", "versus", "measure", "audit")  # kinds with a local slope
@@ -67,7 +67,8 @@ def claimed_curve(result: Result) -> Array:
     curve from the side that it fails on, since a curve under an upper bound would look as if it held.
     """
     claimed = np.array(result.curve.predicted or [None] * len(result.curve.n), float)
-    if result.order is None or result.verdict is not Verdict.REFUTED:
+    outruns = result.kind == "almost_sure" and result.order == "Omega"  # o(r), shown by refuting Omega(r)
+    if result.order is None or (result.verdict is not Verdict.REFUTED and not outruns):
         return claimed
     with np.errstate(all="ignore"):
         ratios = np.array(result.curve.mean) / claimed
@@ -114,11 +115,14 @@ def _curves(result: Result, old: Result | None) -> list[Plot]:
     claimed, says = claimed_curve(result), "claimed, scaled" if result.order else "claimed"
     guides = [Line(says, own.x, claimed, guide=True)] if np.isfinite(claimed).any() else []
     before = [_dots(old)] if old and old.curve.n else []
-    lines = [own, *others * (result.kind != "almost_sure"), *before, *guides]
+    lines = [own, *others * (result.kind not in ("almost_sure", "law")), *before, *guides]
     found = [Plot("curve", result.label or "mean", variable, lines, own.y.min() >= 0 < own.y.max(), judged)]
     if not result.counts_steps:
         linear = not is_log_spaced(np.concatenate([line.x for line in lines]))
-        return [dataclasses.replace(found[0], log=found[0].log and not linear, judged=None, linear_x=linear)]
+        found = [dataclasses.replace(found[0], log=found[0].log and not linear), *_over_claimed(result)]
+        return [dataclasses.replace(plot, judged=None, linear_x=linear) for plot in found]
+    if result.kind == "law" and others:
+        found.insert(0, Plot("quantiles", "Quantiles, and the claimed law's", variable, _law(result), False))
     if result.far:
         found.append(
             Plot(
@@ -130,18 +134,32 @@ def _curves(result: Result, old: Result | None) -> list[Plot]:
             Plot("excursions", "Share of paths over a level, in each octave", variable, others, False, judged)
         )
     elif guides and result.kind != "same":
-        title = "Measured over " + ("the bound" if result.kind in ("bound", "relation") else "claimed")
-        found.append(_ratio("ratio", title, result, claimed))
+        found += _over_claimed(result)
     elif others:
         found.append(_ratio("ratio", f"Measured over {others[0].label}", result, _at(others[0], own.x)))
     if old and before:  # a baseline keeps few points, and nothing is known of it between them
         _, here, there = np.intersect1d(own.x, old.curve.n, return_indices=True)
         shared = dataclasses.replace(result, curve=curve.at(here))
         found.append(_ratio("change", "New over baseline", shared, np.array(old.curve.mean)[there]))
-    if result.kind in SLOPED:
+    if result.kind in SLOPED or result.order:
         slopes = [_local_slope(line) for line in lines if len(line.x) > 4 and not line.dots]
         found.append(Plot("slope", "Local slope", variable, slopes, False, judged))
     return found
+
+
+def _over_claimed(result: Result) -> list[Plot]:
+    bound = "the lower bound" if is_lower_bound(result) else "the bound"
+    title = f"Measured over {bound if result.kind in ('bound', 'relation') else 'claimed'}"
+    return [_ratio("ratio", title, result, claimed_curve(result))] if result.curve.predicted else []
+
+
+def _law(result: Result) -> list[Line]:
+    lines = [Line.of(label.removesuffix(" quantile"), curve) for label, curve in result.others.items()]
+    return lines + [
+        Line(f"claimed {line.label}", line.x, np.array(curve.predicted, float), guide=True)
+        for line, curve in zip(lines, result.others.values(), strict=True)
+        if curve.predicted
+    ]
 
 
 def _dots(old: Result) -> Line:

@@ -13,7 +13,7 @@ def text_plot(result: Result) -> list[str]:
     """The measured curve as `*`, over the claim's or the others; no lines if there is too little to draw."""
     curve = result.curve
     drawn = {"*": (result.label or "mean", curve.n, curve.mean)}
-    others = {} if result.kind == "almost_sure" else result.others
+    others = {} if result.kind in ("almost_sure", "law") else result.others
     if result.kind == "experiment":  # its curve is the first of those
         drawn = {}
     for mark, (label, other) in zip([m for m in "*o+" if m not in drawn], others.items(), strict=False):

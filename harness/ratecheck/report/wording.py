@@ -1,5 +1,6 @@
 """The words for a result that the terminal, the page and the summary share."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -48,6 +49,23 @@ def tally(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{number} {name}" for name, number in counts.items()) or "no checks"
 
 
+def is_lower_bound(result: Result) -> bool:
+    outside, count = result.claim, 1
+    while count:
+        outside, count = re.subn(r"[\[(][^\[\]()]*[\])]", "", outside)
+    return result.kind == "bound" and ">=" in outside
+
+
+def _of_a_limit(result: Result) -> str | None:
+    """None where the verdict rests on a rate."""
+    if result.order or not (result.curve.mean and result.curve.predicted):
+        return None
+    if result.kind == "limit":
+        return f"tends to {result.curve.predicted[-1]:.4g} / {result.curve.mean[-1]:.4g} at the end"
+    claimed, seen = (abs(part[-1] or 0) ** 0.5 for part in (result.curve.predicted, result.curve.mean))
+    return f"normal, spread {claimed:.3g} / spread {seen:.3g}"
+
+
 def against(result: Result | None) -> str:
     """The claim's limit and what was measured, in the terms that suit its kind."""
     if result is None:
@@ -59,7 +77,13 @@ def against(result: Result | None) -> str:
         return "overflowed"
     if rival and rival.mean and result.curve.mean:
         return f"{result.curve.mean[-1]:.3g} against {rival.mean[-1]:.3g}"
-    if result.kind in ("rate", "hitting") and (seen or result.verdict is Verdict.SUPPORTED):
+    if result.kind in ("limit", "law"):
+        claimed = "settles" if any(result.curve.predicted or ()) else "tends to 0"
+        return _of_a_limit(result) or f"{claimed} / {measured}"
+    if is_lower_bound(result) and closeness:
+        return f"lower bound / {1 / closeness:.3g} times it"
+    is_rate = result.kind in ("rate", "hitting") or (result.kind == "almost_sure" and result.order)
+    if is_rate and (seen or result.verdict is Verdict.SUPPORTED):
         claimed = "geometric" if predicted is None else f"{n}^{predicted:.2f}"
         return f"{claimed} / {measured if seen else 'as fast or faster'}"
     if result.kind == "same" and result.curve.mean:
@@ -67,7 +91,8 @@ def against(result: Result | None) -> str:
     if result.kind == "almost_sure" and closeness is not None:
         return f"excursions fall / to {closeness:.0%}"
     if result.kind == "almost_sure" and seen:
-        return f"tends to 0 / mean as {measured}"
+        ratio = "ratio " * bool(re.search(r"= ?[oO] ?\(", result.claim))
+        return f"{ratio}tends to 0 / mean as {measured}"
     if result.kind in ("bound", "relation", "recurrence") and closeness is not None:
         share = f"{closeness:.0%} of it" if closeness < 10 else f"{closeness:.3g} times it"
         return f"{'level' if result.kind == 'recurrence' else 'bound'} / {share}"

@@ -42,7 +42,9 @@ def fall_of(result: Result) -> Curve | None:
     n, logs = n[:end], np.log(_envelope(size[:end]))
 
     def is_steep(end: int) -> bool:
-        return end >= 3 and np.interp(n[end - 1] / 2, n, logs) - logs[end - 1] >= STEEP
+        """Over the last octave, and not only in a dip at its end."""
+        start, middle = np.interp(n[end - 1] * np.array([0.5, 0.75]), n, logs)
+        return end >= 3 and start - logs[end - 1] >= STEEP and start - middle >= STEEP / 8
 
     if not is_steep(end) or logs[-1] <= math.log(UNDERFLOW):
         end = int(np.sum(logs > logs[-1] + math.log(1000)))

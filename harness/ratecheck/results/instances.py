@@ -27,6 +27,16 @@ class Instances:
         if result.overflowed:
             self.overflows.append(name)
 
+    @classmethod
+    def joined(cls, searches: dict[str, Result]) -> "Instances":
+        """Those of several searches, each under its search's name."""
+        kept = cls()
+        for name, result in searches.items():
+            kept.levels |= {f"{name}: {key}": levels for key, levels in result.levels.items()}
+            kept.falls |= {f"{name}: {key}": fall for key, fall in result.falls.items()}
+            kept.overflows += [f"{name}: {key}" for key in result.overflows]
+        return kept
+
     def fields(self) -> dict[str, Any]:
         """Those of a `Result`."""
         return {"levels": self.levels, "falls": self.falls, "overflows": self.overflows}

@@ -47,6 +47,14 @@ class Limit(AboutRuns):
         result = settled.result(finding, np.full(len(run.n), claimed))
         return dataclasses.replace(result, curve=_times(result.curve, factor)) if factor else result
 
+    def for_baseline(self, result: Result, trial: Trial) -> Work[Result]:
+        """Further paths must be of the metric that was judged."""
+        if result.order is None:
+            trial = _without_factor(trial)[0]
+        elif not trial.is_never_negative:
+            trial = trial.about(f"abs({self.metric})")
+        return (yield from super().for_baseline(result, trial))
+
     def _to_zero(self, trial: Trial) -> Work[Result]:
         sized = trial.about(f"abs({self.metric})") if not trial.is_never_negative else trial
         found = yield from Rate(sized.name, "Omega", "1", quantile=self.quantile).judge(sized)

@@ -2,15 +2,16 @@
 
     python benchmarks/gate.py [--runs 1000]
 
-Each comparison has a baseline of its own. The slower rate keeps the level, so only the exponent can show it.
+The slower rate keeps the level, so only the exponent can show it.
 The slower geometric rate has nine tenths of the logarithm of the factor.
 """
 
 import argparse
+import itertools
 import math
 import secrets
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from scipy.optimize import brentq
@@ -29,10 +30,10 @@ PROBLEMS = (
 )
 # The noise's scale, and what that adds to the exponent. The claim follows, so the verdict gives nothing away.
 CHANGES = {
-    "none": ("1", 0),
     "constant up 15%": ("sqrt(1.15)", 0),
     "exponent up 0.05": ("(n/{middle})^0.025", 0.05),
 }
+FALLS = "E[gap] = O(0.99^n)"
 # Each with the mean square's factor as a function of the step, and a step. The noise is in proportion to x.
 GEOMETRIC = (
     (lambda h: (1 - h) ** 2 + h**2 / 4, 0.2, {"loss": "x^2/2", "noise": "gaussian(0.5*abs(x))"}),
@@ -57,22 +58,39 @@ def power(problem: int, change: str) -> str:
     return gate.one("claim", new).change
 
 
-def geometric(problem: int, change: str) -> str:
-    (factor, step, keys), claim = GEOMETRIC[problem], "E[gap] = O(0.99^n)"
-    gate = Gate([measured(claim, {**keys, "step": step})])
-    if change != "none":
-        step = brentq(lambda h, goal: math.log(factor(h)) - goal, 0, step, 0.9 * math.log(factor(step)))
-    return gate.one("claim", measured(claim, {**keys, "step": step}, gate.reached("claim"))).change
+def geometric(problem: int) -> str:
+    factor, step, keys = GEOMETRIC[problem]
+    gate = Gate([measured(FALLS, {**keys, "step": step})])
+    step = brentq(lambda h, goal: math.log(factor(h)) - goal, 0, step, 0.9 * math.log(factor(step)))
+    return gate.one("claim", measured(FALLS, {**keys, "step": step}, gate.reached("claim"))).change
+
+
+def unchanged() -> Iterator[str]:
+    """The eight problems in turn. Each run is the baseline of that problem's next."""
+    checks = [(f"E[grad_sq] = O(n^{exponent})", keys) for exponent, keys in PROBLEMS]
+    checks += [(FALLS, {**keys, "step": step}) for _, step, keys in GEOMETRIC]
+    gates = [Gate([measured(*check)]) for check in checks]
+    for i, check in itertools.cycle(enumerate(checks)):
+        new = measured(*check, gates[i].reached("claim"))
+        yield gates[i].one("claim", new).change
+        gates[i] = Gate([new])
+
+
+def tally(name: str, changes: Iterable[str]) -> None:
+    counts: Counter[str] = Counter()
+    for change in changes:
+        counts[str(change)] += 1
+        print(f"\r{name}: {dict(counts)}", end="", flush=True)
+    print()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000, help="with no change, half of each kind")
-    parser.add_argument("--processes", type=int)
-    options = parser.parse_args()
-    rows = [(geometric, "10% slower"), (geometric, "none"), *((power, change) for change in CHANGES)]
-    with ProcessPoolExecutor(options.processes) as pool:
-        for kind, change in rows:
-            runs = options.runs // (2 if change == "none" else 10)
-            found = pool.map(kind, [i % 4 for i in range(runs)], [change] * runs, chunksize=10)
-            print(f"{kind.__name__}, {change}: {dict(Counter(map(str, found)))}", flush=True)
+    parser.add_argument(
+        "--runs", type=int, default=1000, help="with no change; a tenth as many of each change"
+    )
+    runs = parser.parse_args().runs
+    tally("no change", itertools.islice(unchanged(), runs))
+    tally("geometric rate 10% slower", (geometric(i % 4) for i in range(runs // 10)))
+    for change in CHANGES:
+        tally(change, (power(i % 4, change) for i in range(runs // 10)))

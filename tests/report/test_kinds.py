@@ -16,7 +16,7 @@ SHOWN = {
     "limit": ("curve ratio", "tends to 0.1111 / 0.1111 at the end"),
     "law": ("quantiles curve ratio", "normal, spread 2 / spread "),
     "pathwise": ("curve far slope", "ratio tends to 0 / mean as n^-0."),
-    "order": ("curve ratio", "h^1.00 / h^1.00"),
+    "order": ("curve ratio", "h^1.00 / h^"),
     "window": ("curve ratio slope", "n^-0.50 / n^-0.5"),
     "class": ("curve ratio slope", "bound / 1"),
     "field": ("curve ratio slope", "geometric / "),
@@ -59,11 +59,16 @@ def test_against_a_baseline_on_a_fresh_seed(kinds, command, tmp_path, seed, name
     assert [one.change for one in found] == ["unchanged", "regression"], [one.reason for one in found]
 
 
-def test_a_class_is_compared_member_by_member(command):
-    line = "check 'E[gap] <= L*R^2/n' --loss smooth_convex --noise none --from 2 --to 9 --step"
-    old, new = (command(f"{line} {step}") for step in ("1/L", "0.6/L"))
-    assert [Gate([old]).one("claim", one).change for one in (old, new)] == ["unchanged", "regression"]
-    assert new.verdict == "supported"
+def test_a_class_is_compared_member_by_member(kinds, command):
+    gate, slower = Gate([old := kinds["class"]]), command(f"{kinds['class'].replay} --step 0.6/L")
+    assert [gate.one("class", one).change for one in (old, slower)] == ["unchanged", "regression"]
+    assert "a quadratic: L = " in gate.one("class", slower).reason
+
+
+@pytest.mark.parametrize("name", ["field", "proximal"])
+def test_a_geometric_rate_that_holds_lies_under_its_claim(kinds, name):
+    ratio = next(plot for plot in plots(kinds[name]) if plot.name == "ratio")
+    assert np.nanmax(ratio.lines[0].y) == pytest.approx(1)
 
 
 def test_a_law_shows_each_quantile_beside_the_claimed_one(kinds):

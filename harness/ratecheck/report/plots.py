@@ -64,17 +64,21 @@ def claimed_curve(result: Result) -> Array:
     """What the claim predicts at each n.
 
     A rate has no constant, and is scaled to meet the end of the curve. A refuted one is scaled to touch the
-    curve from the side that it fails on, since a curve under an upper bound would look as if it held.
+    curve from the side that it fails on, since a curve under an upper bound would look as if it held. A geometric
+    one that holds touches it from above, since the curve's end may be hundreds of decades under its start.
     """
     claimed = np.array(result.curve.predicted or [None] * len(result.curve.n), float)
     outruns = result.kind == "almost_sure" and result.order == "Omega"  # o(r), shown by refuting Omega(r)
-    if result.order is None or (result.verdict is not Verdict.REFUTED and not outruns):
+    holds = result.order == "O" and result.verdict is Verdict.SUPPORTED and result.predicted_exponent is None
+    if result.order is None or not (result.verdict is Verdict.REFUTED or outruns or holds):
         return claimed
     with np.errstate(all="ignore"):
         ratios = np.array(result.curve.mean) / claimed
     if not (usable := np.isfinite(ratios) & (ratios > 0)).any():
         return claimed
-    if result.counts_steps and result.order != "Theta":
+    if holds:
+        from_below = False
+    elif result.counts_steps and result.order != "Theta":
         from_below = result.order == "O"
     elif result.counts_steps and result.exponent and result.predicted_exponent is not None:
         from_below = result.exponent.estimate > result.predicted_exponent
@@ -122,7 +126,7 @@ def _curves(result: Result, old: Result | None) -> list[Plot]:
         found = [dataclasses.replace(found[0], log=found[0].log and not linear), *_over_claimed(result)]
         return [dataclasses.replace(plot, judged=None, linear_x=linear) for plot in found]
     if result.kind == "law" and others:
-        found.insert(0, Plot("quantiles", "Quantiles, and the claimed law's", variable, _law(result), False))
+        found.insert(0, Plot("quantiles", "Quantiles", variable, _law(result), False))
     if result.far:
         found.append(
             Plot(

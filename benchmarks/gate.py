@@ -66,14 +66,18 @@ def geometric(problem: int) -> str:
 
 
 def unchanged() -> Iterator[str]:
-    """The eight problems in turn. Each run is the baseline of that problem's next."""
+    """The eight problems in turn. Each run that passes is the baseline of that problem's next."""
     checks = [(f"E[grad_sq] = O(n^{exponent})", keys) for exponent, keys in PROBLEMS]
     checks += [(FALLS, {**keys, "step": step}) for _, step, keys in GEOMETRIC]
     gates = [Gate([measured(*check)]) for check in checks]
     for i, check in itertools.cycle(enumerate(checks)):
         new = measured(*check, gates[i].reached("claim"))
-        yield gates[i].one("claim", new).change
-        gates[i] = Gate([new])
+        change = gates[i].one("claim", new).change
+        if new.as_expected and gates[i].baseline["claim"].as_expected:
+            yield change
+        else:  # such a check fails with no baseline too
+            yield f"{change}, as a check was not supported"
+        gates[i] = Gate([new]) if new.as_expected else gates[i]
 
 
 def tally(name: str, changes: Iterable[str]) -> None:

@@ -18,7 +18,7 @@ KINDS = {
     "window": f"check 'E[gap] = Theta(n^-0.5)' {SQUARE} --step n^-0.5 --from 100 --to 1000",
     "class": f"check 'E[gap] <= 0.9*L*R^2/(4*n - 2)' --loss smooth_convex --step 1/L --from 2 --to 9 {QUIET}",
     "field": f"check 'E[dist_sq] = O(0.99^n)' --field 'x1 + x2, x2 - x1' --solution 0,0 --step 0.1 {QUIET}",
-    "proximal": f"check 'E[dist_sq] = O(0.9^n)' {SQUARE} --regularizer 'l2(1)' --step 0.1 {QUIET}",
+    "proximal": f"check 'E[dist_sq] = O(0.9^n)' --loss x^2/2-3*x --regularizer 'l1(1)' --step 0.1 {QUIET}",
     "refuted": f"check 'E[gap] = O(1/n)' {SQUARE} --step 0.2/n",
     "measured": f"run gap {SQUARE} --step 0.2 --paths 64 --steps 100",
     "range": f"sweep 'E[gap] = O(1)' {SQUARE} --step c/n --vary c=0.01,0.1,1 {QUIET}",

@@ -223,8 +223,6 @@ class DirectRate:
         if self._slowest and np.isfinite(self._slowest.trend.slope.value):
             seen = interval(self._slowest.trend, self.trial.settings)
         predicted = np.exp(self.rate.log(run.n) + np.log(windows.ratios[2].mean()) + windows.shifts[2])
-        if not predicted.any():  # the curve ends at 0, which gives no scale
-            predicted = np.exp(self.rate.log(run.n))
         return run.result(
             finding.verdict,
             finding.reason,

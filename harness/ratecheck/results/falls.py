@@ -44,7 +44,7 @@ def fall_of(result: Result) -> Curve | None:
     def is_steep(end: int) -> bool:
         """Over the last octave, and not only in a dip at its end."""
         start, middle = np.interp(n[end - 1] * np.array([0.5, 0.75]), n, logs)
-        return end >= 3 and start - logs[end - 1] >= STEEP and start - middle >= STEEP / 8
+        return end >= 3 and start - logs[end - 1] >= STEEP and start - middle >= STEEP / 3
 
     if not is_steep(end) or logs[-1] <= math.log(UNDERFLOW):
         end = int(np.sum(logs > logs[-1] + math.log(1000)))

@@ -14,7 +14,7 @@ KINDS = {
     "limit": f"check 'E[dist_sq] -> 1/9' {SQUARE} --step 0.2",
     "law": "check 'sqrt(n)*x1 -> normal(0, 2)' --loss x^2 --noise 'uniform(6)' --step '1/(n + 2)'",
     "pathwise": f"check 'gap = o(n^-0.6) a.s.' {SQUARE} --step '1/(n + 1)^0.8'",
-    "order": f"check 'limit(E[gap]) = Theta(h) as h -> 0' {SQUARE} --step h --vary h=0.003..0.03 --engine cpu",
+    "order": f"check 'limit(E[gap]) = Theta(h) as h -> 0' {SQUARE} --step h --vary h=.003..0.03 --engine cpu",
     "window": f"check 'E[gap] = Theta(n^-0.5)' {SQUARE} --step n^-0.5 --from 100 --to 1000",
     "class": f"check 'E[gap] <= 0.9*L*R^2/(4*n - 2)' --loss smooth_convex --step 1/L --from 2 --to 9 {QUIET}",
     "field": f"check 'E[dist_sq] = O(0.99^n)' --field 'x1 + x2, x2 - x1' --solution 0,0 --step 0.1 {QUIET}",

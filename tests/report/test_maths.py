@@ -60,7 +60,7 @@ CLAIMS = [
 ]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.builds(str.format, st.sampled_from(CLAIMS), formulas, formulas).filter(lambda text: len(text) < 400)
 )

@@ -27,7 +27,10 @@ SIGNS = {
 }
 SIGNS |= {ast.Eq: "=", ast.Lt: "<", ast.LtE: "≤", ast.Gt: ">", ast.GtE: "≥", ast.USub: "−", ast.UAdd: "+"}
 LOOSEST_FIRST: tuple[list[type], ...] = (
-    *([op] for op in (ast.Or, ast.And, ast.Compare, ast.RShift)),
+    [ast.Or],
+    [ast.And],
+    [ast.Compare],
+    [ast.RShift],
     [ast.Add, ast.Sub],
     [ast.Mult, ast.MatMult],
     [ast.USub, ast.UAdd],

@@ -64,8 +64,8 @@ def claimed_curve(result: Result) -> Array:
     """What the claim predicts at each n.
 
     A rate has no constant, and is scaled to meet the end of the curve. A refuted one is scaled to touch the
-    curve from the side that it fails on, since a curve under an upper bound would look as if it held. A geometric
-    one that holds touches it from above, since the curve's end may be hundreds of decades under its start.
+    curve from the side that it fails on, since a curve under an upper bound would look as if it held.
+    A geometric one that holds touches it from above, since the curve may end hundreds of decades down.
     """
     claimed = np.array(result.curve.predicted or [None] * len(result.curve.n), float)
     outruns = result.kind == "almost_sure" and result.order == "Omega"  # o(r), shown by refuting Omega(r)

@@ -50,6 +50,10 @@ def fall_of(result: Result) -> Curve | None:
         end = int(np.sum(logs > logs[-1] + math.log(1000)))
         if logs[-1] > math.log(ROUNDING) + max(logs[0], 0) or not is_steep(end):
             return None
+    # Levels are means over all steps, so checkpoints that happen on dips do not mislead them.
+    last = max((level for levels in result.levels.values() for level in levels), key=lambda level: level.n)
+    if 2 * last.n >= n[end - 1] and last.slope is not None and last.slope > -1:
+        return None
     return result.curve.at(np.union1d(result.curve.spaced(2, end), np.flatnonzero(n[:end] >= n[end - 1] / 4)))
 
 

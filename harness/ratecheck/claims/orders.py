@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Collection, Iterator
 
-from ratecheck.claims.hitting import Hitting
+from ratecheck.claims.pathwise.hitting import Hitting
 from ratecheck.claims.rate import Rate
 from ratecheck.errors import InputError
 from ratecheck.expr import formula

@@ -3,18 +3,18 @@
 import dataclasses
 import re
 
-from ratecheck.claims.almost_sure import AlmostSure
-from ratecheck.claims.almost_sure_rate import AlmostSureRate
 from ratecheck.claims.bound import Bound
 from ratecheck.claims.claim import AboutRuns, Claim
 from ratecheck.claims.equivalence import Equivalence
-from ratecheck.claims.hitting import Hitting
 from ratecheck.claims.limits.constant import Limit
 from ratecheck.claims.limits.law import Law
 from ratecheck.claims.limits.order import Order
 from ratecheck.claims.measure import Suggest
+from ratecheck.claims.pathwise.almost_sure import AlmostSure
+from ratecheck.claims.pathwise.almost_sure_rate import AlmostSureRate
+from ratecheck.claims.pathwise.hitting import Hitting
+from ratecheck.claims.pathwise.recurrence import Recurrence
 from ratecheck.claims.rate import Rate
-from ratecheck.claims.recurrence import Recurrence
 from ratecheck.claims.relation import Relation
 from ratecheck.claims.versus import Versus
 from ratecheck.errors import InputError

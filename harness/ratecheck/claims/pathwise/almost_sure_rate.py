@@ -3,8 +3,8 @@
 import dataclasses
 from dataclasses import dataclass
 
-from ratecheck.claims.almost_sure import AlmostSure
 from ratecheck.claims.claim import AboutRuns
+from ratecheck.claims.pathwise.almost_sure import AlmostSure
 from ratecheck.claims.rate import Rate, read_rate
 from ratecheck.ensemble.runs import Work
 from ratecheck.ensemble.trial import Trial

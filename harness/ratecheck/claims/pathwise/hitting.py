@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ratecheck.claims.almost_sure import AlmostSure
 from ratecheck.claims.claim import AboutRuns
+from ratecheck.claims.pathwise.almost_sure import AlmostSure
 from ratecheck.claims.rate import read_rate
 from ratecheck.diagnostics.checklist import Checklist
 from ratecheck.diagnostics.fates import no_rare_fate, search_fates

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ratecheck.claims.almost_sure import AlmostSure, by_octave
 from ratecheck.claims.claim import AboutRuns
+from ratecheck.claims.pathwise.almost_sure import AlmostSure, by_octave
 from ratecheck.diagnostics.checklist import Checklist, real_run_checklist
 from ratecheck.diagnostics.fates import search_fates
 from ratecheck.diagnostics.overflow import overflow

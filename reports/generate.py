@@ -1,8 +1,8 @@
-"""Write docs/theorems.md, and the README's table of findings, from the modules and the baseline.
+"""Write docs/theorems.md from the modules and the baseline.
 
     python reports/generate.py
 
-Run it after updating reports/baseline.json. A test fails while they are out of date.
+Run it after updating reports/baseline.json. A test fails while it is out of date.
 """
 
 import re
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ratecheck import Counterexample, Result, Theorem
 from ratecheck.checking import replay
-from ratecheck.report import terminal, wording
+from ratecheck.report import wording
 from ratecheck.results import document
 from ratecheck_theorems import catalogue
 
@@ -21,20 +21,16 @@ HEAD = """# The catalogue
 
 <!-- Written by reports/generate.py from theorems/ and reports/baseline.json. Edit those. -->
 
-`pytest -m theorem` and `ratecheck theorems` check these statements. Once installed, use
-`pytest -m theorem --pyargs ratecheck_theorems`.
-[Adding a theorem](adding-a-theorem.md) explains the four forms.
+`pytest -m theorem` checks these statements, and `ratecheck theorems ID` shows one's
+[forms](adding-a-theorem.md). Outside a clone, add `--pyargs ratecheck_theorems` to pytest.
 
 The sources are Jin, He, Chen, Cheng and Gupta, "Revisit last-iterate convergence of mSGD under milder
 requirement on step size", and Yutong Dai's slides "Momentum: Last Iterate Convergence and Variance Reduction"
 (2023). Only the paper's main text was read, not its appendix, and none of the papers that the slides cite.
-So a finding about a slide says nothing of the result that it reports. A run supports; it never proves.
+So a finding about a slide says nothing of the result that it reports.
 
 Every instance must pass its statement's assumptions, counterexamples included. Three are not checked: that
 the stationary set has finitely many components, bounded iterates, and the paper's "probability retention".
-
-In the tables, a bound's figure is the largest mean over it, which sampling error can put just over 100%. For
-excursions it is their frequency in the last window over that in the one before.
 """
 Results = dict[str, Result]
 
@@ -43,10 +39,6 @@ def baseline() -> Results:
     saved = {result.key: result for result in document.load(ROOT / "reports/baseline.json").results}
     keys = (f"{theorem.id} ({form})" for theorem in catalogue() for form in theorem.forms)
     return {key: saved[key] for key in keys}
-
-
-def table(results: Results) -> str:
-    return f"```text\n{terminal.findings(list(results.values()))}\n```\n"
 
 
 def line(text: str) -> str:
@@ -69,31 +61,21 @@ def section(theorem: Theorem, results: Results) -> str:
     if isinstance(theorem.printed, Counterexample) and theorem.corrected:
         case = theorem.printed.cases[0]
         parts += [
-            paragraph(f"{theorem.printed.says} In the run, {printed.reason}.", "**Counterexample.** "),
+            paragraph(theorem.printed.says, "**Counterexample.** "),
             f"```toml\n# Refuted.\n{replay.claim_file(case.claim, case.experiment.keys())}```",
             paragraph(f"{theorem.corrected.says} Its basis: {theorem.basis}.", "**Correction.** "),
         ]
-    rows = ["| Form | | Instances | Finding | Claimed / measured |", "| --- | --- | ---: | --- | --- |"]
-    for name, form in theorem.forms.items():
-        result = results[f"{theorem.id} ({name})"]
-        says = "See above." if theorem.corrected and name in ("printed", "corrected") else line(form.says)
-        cells = (f"`{name}`", says, str(result.instances), wording.verdict(result), wording.against(result))
-        rows.append(f"| {' | '.join(cells)} |")
-    return "\n\n".join([*parts, "\n".join(rows), f"`ratecheck theorems {theorem.id}` shows each form.\n"])
+    general = results.get(f"{theorem.id} (corrected)", printed)
+    which = "As printed" if general is printed else "So corrected"
+    return "\n\n".join(
+        [*parts, f"{which}, it is {wording.verdict(general)} on {general.instances} instances.\n"]
+    )
 
 
-def pages() -> dict[Path, str]:
-    """The text that each file should have."""
-    results, readme = baseline(), (ROOT / "README.md").read_text("utf-8")
-    sections = (section(theorem, results) for theorem in catalogue())
-    return {
-        ROOT / "docs/theorems.md": "\n".join([HEAD, table(results), *sections]),
-        ROOT / "README.md": re.sub(
-            r"```text\nstatement .*?```\n", lambda _: table(results), readme, flags=re.S
-        ),
-    }
+def page() -> str:
+    results = baseline()
+    return "\n".join([HEAD, *(section(theorem, results) for theorem in catalogue())])
 
 
 if __name__ == "__main__":
-    for path, text in pages().items():
-        path.write_text(text, "utf-8")
+    (ROOT / "docs/theorems.md").write_text(page(), "utf-8")

@@ -42,8 +42,15 @@ def command(line):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch):
     text = page.read_text("utf-8")
-    for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles], (
+                target,
+                anchor,
+            )
     if "import torch" in text or "ratecheck experiment" in text:
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
@@ -65,6 +72,13 @@ def test_page(page, tmp_path, monkeypatch):
                     command(line)
 
 
-def test_the_generated_pages_are_up_to_date():
-    for path, text in runpy.run_path(str(ROOT / "reports/generate.py"))["pages"]().items():
-        assert path.read_text("utf-8") == text, f"{path.name} is out of date; run python reports/generate.py"
+def test_the_readme_and_the_catalogues_page_say_what_the_baseline_does():
+    generate = runpy.run_path(str(ROOT / "reports/generate.py"))
+    rows = re.findall(
+        r"^\| (\S+) \| (?:paper|slides).*\| (fails|supported)", PAGES[0].read_text("utf-8"), re.M
+    )
+    printed = [result for result in generate["baseline"]().values() if result.form == "printed"]
+    assert dict(rows) == {r.id: "fails" if r.verdict == "refuted" else str(r.verdict) for r in printed}
+    assert (ROOT / "docs/theorems.md").read_text("utf-8") == generate["page"](), (
+        "run python reports/generate.py"
+    )

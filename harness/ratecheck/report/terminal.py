@@ -53,10 +53,23 @@ def _situations(result: Result) -> Iterator[str]:
     yield from [""] * bool(result.situations)
 
 
+FINDINGS_KEY = """\
+"claimed / measured" is of the corrected form, where there is one. The tight case is a check of its own,
+at times of a sharper claim. Sampling error can put a mean just over 100% of its bound: a bound is
+supported while the mean is surely under 105% of it."""
+
+
 def findings(results: Sequence[Result]) -> str:
     """A row for each statement, from the results of its forms."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for title in ("statement", "as printed", "corrected", "predicted / measured", "instances", "how tight"):
+    for title in (
+        "statement",
+        "as printed",
+        "corrected",
+        "claimed / measured",
+        "instances",
+        "its tight case",
+    ):
         table.add_column(title, justify="right" if title == "instances" else "left", no_wrap=True)
     for statement in sorted({result.id for result in results}):
         forms = {result.form: result for result in results if result.id == statement}
@@ -75,7 +88,7 @@ def findings(results: Sequence[Result]) -> str:
     console = Console(width=400, color_system=None)
     with console.capture() as captured:
         console.print(table)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+    return "\n".join([*(line.rstrip() for line in captured.get().splitlines()), "", FINDINGS_KEY])
 
 
 def changes(comparisons: Sequence[Comparison], objections: Sequence[str] = (), remedy: str = "") -> str:

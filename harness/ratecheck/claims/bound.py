@@ -72,6 +72,8 @@ class Bound(AboutRuns):
         if Verdict.REFUTED is found.verdict or rate.verdict in (Verdict.SUPPORTED, found.verdict):
             return found
         reason = f"the bound is not seen to fail up to {trial.at(found.steps)}, but {rate.reason}"
+        if rate.verdict is Verdict.INCONCLUSIVE:
+            reason += "; with --to, it is judged for a finite range"
         return dataclasses.replace(found, verdict=rate.verdict, reason=reason)
 
 

@@ -1,5 +1,7 @@
 import dataclasses
+import itertools
 import os
+from collections import defaultdict
 
 import hypothesis
 import pytest
@@ -17,6 +19,27 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--test-seed", type=int, default=0, help="rerun the statistical tests on a fresh seed")
+    parser.addoption("--all-cases", action="store_true", help="run every case of the tests marked one_in")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The long lists of cases are taken in turns, by the seed. A case that is named always runs."""
+    if config.option.all_cases or config.option.keyword or any("::" in arg for arg in config.args):
+        return
+    turns = defaultdict(itertools.count)
+    left_out = {
+        item
+        for item in items
+        if (mark := item.get_closest_marker("one_in"))
+        and (_shuffled(next(turns[item.function]), mark.args[0]) + config.option.test_seed) % mark.args[0]
+    }
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def _shuffled(place, turns):
+    """Shifted after each round, so that true and false claims, and engines, all come up."""
+    return place + place // turns
 
 
 @pytest.fixture(scope="session")

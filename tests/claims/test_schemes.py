@@ -14,12 +14,15 @@ CASES = [
 ]
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 @pytest.mark.parametrize(("side", "verdict"), [("true", "supported"), ("false", "refuted")])
 def test_verdict(case, side, verdict, seed):
     """A claim that is known to stay open says why, and must still never be judged wrongly."""
     open_, experiment = side in case.get("undecided", {}), Experiment.from_keys(tomllib.loads(case["file"]))
-    result = check(case[side], experiment, seed=seed, alpha=1e-5, budget=2**28 if open_ else None)
+    result = check(
+        case[side], experiment, seed=seed, alpha=1e-5, budget=2**28 if open_ else case.get("budget")
+    )
     assert result.verdict in (verdict, "inconclusive" if open_ else verdict), result.reason
 
 

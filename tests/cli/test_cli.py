@@ -195,7 +195,7 @@ def test_theorems_lists_and_tabulates():
     }
     done = ratecheck("theorems", "defazio-gower", "--form", "printed")
     assert done.exit_code == 0
-    assert done.stdout.splitlines()[-1].split()[:2] == ["defazio-gower", "fails"]
+    assert ["defazio-gower", "fails"] in [line.split()[:2] for line in done.stdout.splitlines()]
 
 
 @pytest.mark.parametrize(

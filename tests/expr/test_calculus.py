@@ -34,6 +34,8 @@ def loss(text):
 @example("where(x > 0, sqrt(x), where(x > 0, sqrt(x), x))")
 @example("min(x, x1)")
 @example("where(x > 0, sqrt(x), x1)")
+@example("min(x, where(x2 > 0, sqrt(x2), x))")
+@example("where(x2 > 0, prefix(sqrt(x)), x)")
 @given(formulas)
 def test_gradients_match_finite_differences(text):
     function, point = loss(f"sum({text})"), np.array([0.4137, -1.2719, 0.8573])

@@ -46,7 +46,8 @@ def gradient(loss: Node, x: Node) -> Node:
                 double = apply(Op.SIN, 2 * arg.args[0])
                 term, arg = adjoints[node].times(double if arg.op == Op.SIN else -double), arg.args[0]
             if guard is not None and (arg.size < guard.size or node.op in MIXING):
-                term, guard = _pull_guarded(node, place, adjoints[node], guard), None
+                term = _pull_guarded(node, place, adjoints[node], guard)
+                guard = _anywhere(guard) if arg in fragile else None
             if node.op == Op.INDEX:
                 coordinates[arg][node.data] = term
                 continue
@@ -96,6 +97,10 @@ def _both(a: Node | None, b: Node | None) -> Node | None:
 
 def _either(a: Node | None, b: Node | None) -> Node | None:
     return apply(Op.OR, a, b) if a and b else None
+
+
+def _anywhere(guard: Node) -> Node:
+    return graph.total(where(guard, 1, 0)) > 0 if guard.size > 1 else guard
 
 
 def may_be_undefined(node: Node) -> bool:

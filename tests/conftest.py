@@ -39,7 +39,7 @@ def pytest_collection_modifyitems(config, items):
 
 def _shuffled(place, turns):
     """Shifted after each round, so that true and false claims, and engines, all come up."""
-    return place + place // turns
+    return 1 + place + place // turns
 
 
 @pytest.fixture(scope="session")

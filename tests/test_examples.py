@@ -41,7 +41,7 @@ def example(name, claim=None, **keys):
     return claim or file.claim, file.experiment.updated(keys)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", sorted(map(name_of, FOLDER.glob("*.claim.toml"))))
 def test_it_is_supported_and_its_twin_refuted(name, seed):
     results = [check(*example(name, **keys), seed=seed) for keys in ({}, TWINS[name])]

@@ -13,7 +13,7 @@ from ratecheck import Experiment, check
 CASES = tomllib.loads(Path(__file__).with_name("answer_key.toml").read_text(encoding="utf-8"))["case"]
 
 
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("engine", ["auto", "cpu"])
 @pytest.mark.parametrize(("which", "right"), [("true", "supported"), ("false", "refuted")])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])

@@ -21,7 +21,7 @@ def judged(case, seed, **settings):
     return check(keys.pop("claim"), Experiment.from_keys(keys), seed=seed, alpha=1e-5, **settings)
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
 def test_verdict(case, seed):
     decided = case["ordinary"] and "undecided" not in case

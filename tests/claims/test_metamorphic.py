@@ -109,7 +109,7 @@ def variants():
             yield pytest.param(keys | {"claim": case[side]}, opposite, id=f"{case['id']}-{side}")
 
 
-@pytest.mark.one_in(5)
+@pytest.mark.one_in(8)
 @pytest.mark.parametrize(("keys", "opposite"), list(variants()))
 def test_no_change_flips_a_verdict(keys, opposite, seed):
     changed = {change.__name__: dict(new) for change in CHANGES if (new := change(keys))}

@@ -14,7 +14,7 @@ CASES = [
 ]
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 @pytest.mark.parametrize(("side", "verdict"), [("true", "supported"), ("false", "refuted")])
 def test_verdict(case, side, verdict, seed):

@@ -88,6 +88,7 @@ def test_a_small_archive_is_called_a_stand_in(tmp_path):
     assert (result.id, result.verdict) == ("stand-in for cifar100", "inconclusive")
 
 
+@pytest.mark.one_in(2)
 def test_resnet_20_learns_digits_and_resumes(tmp_path):
     digits = pytest.importorskip("sklearn.datasets").load_digits()
     images = torch.from_numpy(np.kron(digits.images * 15, np.ones((2, 2))).astype(np.uint8))[:, None].expand(

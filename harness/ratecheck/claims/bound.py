@@ -71,9 +71,8 @@ class Bound(AboutRuns):
         found = dataclasses.replace(found, conditions=rate.conditions, far=rate.far)
         if Verdict.REFUTED is found.verdict or rate.verdict in (Verdict.SUPPORTED, found.verdict):
             return found
-        reason = f"the bound is not seen to fail up to {trial.at(found.steps)}, but {rate.reason}"
-        if rate.verdict is Verdict.INCONCLUSIVE:
-            reason += "; with --to, it is judged for a finite range"
+        finite = " (--to would claim no more than that)" * (rate.verdict is Verdict.INCONCLUSIVE)
+        reason = f"the bound is not seen to fail up to {trial.at(found.steps)}{finite}, but {rate.reason}"
         return dataclasses.replace(found, verdict=rate.verdict, reason=reason)
 
 

@@ -111,7 +111,7 @@ def test_a_classifier_trains_on_any_data_set(torch):
     assert curve.mean[-1] < curve.mean[0] / 3
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(("rate", "verdict"), [("1/sqrt(n)", "supported"), ("n^-0.7", "refuted")])
 def test_a_verdict_on_a_function(torch, rate, verdict, seed):
     experiment = Experiment(

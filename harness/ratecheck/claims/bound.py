@@ -1,4 +1,10 @@
-"""Bounds with their constants: E[m] <= b, or E[m] >= b, for every n."""
+"""Bounds with their constants: E[m] <= b, or E[m] >= b, for every n.
+
+One is refuted when a lower confidence limit exceeds it, with Bonferroni's correction over the checkpoints and
+a term that keeps the limit valid for indicators. It is supported when every upper limit is under ALLOWANCE
+times it; without sampling there is no allowance. A lower bound is the mirror image, with a wider limit for a
+tail that the sample may lack.
+"""
 
 import dataclasses
 from dataclasses import dataclass

@@ -1,4 +1,13 @@
-"""A rate, judged on the real run as far as it goes."""
+"""A rate, judged on the real run as far as it goes.
+
+Without sampling error, a ratio whose increments do not shrink is a log factor, and refutes. The exact engine
+follows the mean and the variance apart, and under noise that depends on x also paths that start at the
+minimiser, since one part can hide another.
+
+An average would hide the brief peaks after restarts. So the schedule is read at every n up to 2^22 (2^17 for
+a Python function), and the n around its rises become checkpoints, also for bounds. Where it keeps rising by
+half, O is judged on each octave's highest checkpoint, and Omega on its lowest.
+"""
 
 import dataclasses
 

@@ -1,4 +1,8 @@
-"""Equivalence: m == versus, that two experiments give the same value on every path under the same noise."""
+"""Equivalence: m == versus, that two experiments give the same value on every path under the same noise.
+
+Each path has a twin that is nudged as rounding would nudge it. The claim is supported up to a relative
+difference of 1e-8, and refuted only where the runs part 10,000 times as far as the twins do.
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,7 @@
-"""A relation between two formulas in n, as a proof's lemma states one. No optimiser is run."""
+"""A relation between two formulas in n, as a proof's lemma states one. No optimiser is run.
+
+The two are compared to 1e-9.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -1,6 +1,8 @@
 """How best(m) and mean(m) end, which the same claim about m itself settles or vetoes.
 
 A large start dominates a mean for long and fades as 1/n, hiding a slower part that m shows at once.
+
+So mean(m) has the rate of m, down to 1/n. best(m) is never above m, so a rate that holds for m holds for it.
 """
 
 import dataclasses

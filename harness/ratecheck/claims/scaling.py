@@ -1,4 +1,8 @@
-"""Scaling laws: a rate with `from` and `to` is the log-log slope across that range of n."""
+"""Scaling laws: a rate with `from` and `to` is the log-log slope across that range of n.
+
+A line is fitted to the log of the mean, with errors from the spread between paths, and its slope is held to
+the margin.
+"""
 
 import numpy as np
 

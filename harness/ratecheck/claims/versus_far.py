@@ -1,4 +1,7 @@
-"""A comparison in the long run, from a far run of each side."""
+"""A comparison in the long run, from a far run of each side.
+
+Far runs of equal rates are compared at one common factor in the step, where that factor cancels.
+"""
 
 import dataclasses
 

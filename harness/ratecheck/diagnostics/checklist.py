@@ -1,4 +1,12 @@
-"""The conditions for a verdict about the limit, and the one loop that applies them."""
+"""The conditions for a verdict about the limit, and the one loop that applies them.
+
+Each is stated on the step's formulas and on the paths, so a built-in method and the same lines as a [rule]
+are treated alike. A hitting time is held only to the schedules, forgetting and fates.
+
+tests/claims/limits.toml has a trap for each condition, which gets a wrong verdict once that condition is
+switched off. tests/claims/answer_key.toml has problems of known truth, each with a true and a false claim.
+Both are model-labelled.
+"""
 
 from dataclasses import dataclass
 

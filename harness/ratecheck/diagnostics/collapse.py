@@ -1,4 +1,10 @@
-"""Curves that fall to their rounding floor, as geometric ones do. Only the way down can be judged."""
+"""Curves that fall to their rounding floor, as geometric ones do. Only the way down can be judged.
+
+Such a curve is measured against log r, on the last three quarters of its way down. Without sampling error a
+tenth of the margin is judged, and so is a power of n before the rate. A run must stay on its floor under rare
+draws and slight offsets. One without noise that rests on a point that repels is repeated with an error in the
+last bits of x. A power law that has reached its floor gets no verdict.
+"""
 
 import numpy as np
 

@@ -1,4 +1,12 @@
-"""How a metric ends, from a far run: its parts, the conditions, and from which n the real run shows it."""
+"""How a metric ends, from a far run: its parts, the conditions, and from which n the real run shows it.
+
+The rate is that of the slowest part. Besides the far run's own curve, parts come from a steady power of
+forgetting, which is in proportion to the step's factor and is scaled back; from a centre that stays off the
+solution; and from rare fates. A log factor in the step carries over to the curve, and a slowest direction
+that just matches the noise adds one. A slope that is not a usual power of the step must show again in a
+longer run with smaller steps, since a transient can look like a power. The n from which the real run shows
+the rate comes from the sum of the steps that took the paths to their destination.
+"""
 
 import dataclasses
 from collections.abc import Callable

@@ -2,6 +2,8 @@
 
 Both happen early, while the steps are large. So some paths take the first steps with a few of their draws
 enlarged, and importance weights give the chance of what becomes of them.
+
+With no loss, or with a regulariser, a worse fate is a path that stays far behind the typical one.
 """
 
 import numpy as np

@@ -1,4 +1,7 @@
-"""Paths forget where they were: faster than any power of n, or at a steady power, which limits the rate."""
+"""Paths forget where they were: faster than any power of n, or at a steady power, which limits the rate.
+
+The first needs nudged twins to close in by e^5 in each window.
+"""
 
 import dataclasses
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Expectations that are infinite. Every sample mean is finite, so the noise law has to say so."""
+"""Expectations that are infinite. Every sample mean is finite, so the noise law has to say so.
+
+A mean is reported as infinite when one step turns a draw into a power of it that has no mean, and a short
+run's tail agrees.
+"""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""Formulas in n, and the method's own memory, each need their time."""
+"""Formulas in n, and the method's own memory, each need their time.
+
+With N the last step, every formula must have its final slope by N/64, and N/512 must be 4 times the memory,
+or an epoch.
+"""
 
 from ratecheck.diagnostics.conditions import Evidence, Reading, condition
 from ratecheck.ensemble.settling import remedy, waits

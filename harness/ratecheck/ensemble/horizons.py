@@ -1,4 +1,9 @@
-"""Runs whose checkpoints are horizons: each T is run from the start, on the same noise, and read at n = T."""
+"""Runs whose checkpoints are horizons: each T is run from the start, on the same noise, and read at n = T.
+
+There are two horizons in each octave. For each T, two paths start slightly apart and get the same noise, and
+a verdict needs them to have merged by step T. An instance in T dimensions is a new problem at each T, so the
+conditions do not apply to it.
+"""
 
 from collections.abc import Callable
 

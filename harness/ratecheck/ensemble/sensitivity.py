@@ -2,6 +2,9 @@
 
 At a kink the last bit decides which way a step goes, so another processor or engine takes another path. Its
 baseline must carry that as an error, or the gate would call the difference a regression.
+
+So the run is repeated by twins with noise of 1e-14 times x, and its errors are its distance from them. An
+instance in T dimensions gets no twins.
 """
 
 import dataclasses

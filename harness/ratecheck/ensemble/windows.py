@@ -1,4 +1,10 @@
-"""Three windows of a run, with each path's average of the metric over a rate in each."""
+"""Three windows of a run, with each path's average of the metric over a rate in each.
+
+Means are summed over every step of a window, except over data, where the metric is costly. A quantile is seen
+only at checkpoints, which take odd and even n in turn; any other oscillation between them widens its errors.
+Under Pareto or Student noise, the largest √M of M values are replaced by their expectation under a fitted
+tail, where the three windows agree on an index between 1.2 and 2.5.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,14 @@
-"""One instance of a check against the same instance in the baseline."""
+"""One instance of a check against the same instance in the baseline.
+
+A result keeps, up to each power of two, the mean log level of its last nine octaves and the slope across
+their outer thirds. Two are compared at the last n that both reach, and at the last n at which both are
+precise. A change counts when, less z errors, it exceeds its tolerance, with z shared over the whole baseline.
+Curves that fall geometrically are compared at equal heights, down to their rounding floors, and their
+constants at equal n.
+
+A run that repeats the baseline's numbers is unchanged, whatever its errors. A theorem's drawn instances and
+an order's values take no more paths, so more than half of them must be too weak for the check to be.
+"""
 
 import itertools
 import math

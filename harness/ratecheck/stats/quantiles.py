@@ -1,4 +1,9 @@
-"""Quantiles of each row of (checkpoint, path). A path that has overflowed counts as infinite."""
+"""Quantiles of each row of (checkpoint, path). A path that has overflowed counts as infinite.
+
+A bound is set against order statistics with exact binomial limits. For a rate or a comparison each path gets
+a pseudo-value, by Bahadur's linearisation, and the procedures for means apply. The first look has 40 paths
+beyond the quantile.
+"""
 
 import numpy as np
 

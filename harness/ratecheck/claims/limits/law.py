@@ -1,4 +1,8 @@
-"""Limit laws: a formula of the state tends in distribution to normal(mean, sd)."""
+"""Limit laws: a formula of the state tends in distribution to normal(mean, sd).
+
+Eight features of the standardised value are extrapolated as a constant is: its mean, its mean size, and its
+share under six levels. They may be off by 0.1, 7% and 0.04. A third of that refutes.
+"""
 
 import dataclasses
 from collections.abc import Callable

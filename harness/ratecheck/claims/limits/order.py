@@ -1,4 +1,9 @@
-"""Orders in a parameter: limit(E[m]) or steps_to(E[m] < a) is O(r), Omega(r) or Theta(r) as h -> 0 or inf."""
+"""Orders in a parameter: limit(E[m]) or steps_to(E[m] < a) is O(r), Omega(r) or Theta(r) as h -> 0 or inf.
+
+Each value gives a point (`points.py`). The slope of the last three points is set against that of the three up
+to those, and there is no verdict while the two differ. Values go on over six decades, or until a point is
+costly.
+"""
 
 import dataclasses
 import re

@@ -3,6 +3,9 @@
 Under light-tailed noise, a mean that falls as a power of n takes almost every path with it, by the
 Borel–Cantelli lemma, so a far run decides. Otherwise means and quantiles can converge while every path keeps
 jumping, so this counts excursions: the octaves in which a path exceeds a level.
+
+The claim is refuted when, at some level, neither the frequency nor the size of the excursions falls. It is
+supported when they thin out or shrink at every upper level, and a typical path's mean keeps falling.
 """
 
 import functools

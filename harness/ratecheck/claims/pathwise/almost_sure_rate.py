@@ -1,4 +1,8 @@
-"""Almost sure rates: m = o(r) a.s., and m = O(r) a.s."""
+"""Almost sure rates: m = o(r) a.s., and m = O(r) a.s.
+
+o(r) means that m/r tends to 0, which also supports O(r). O(r) is refuted if even m/(r·n^margin) does not. A
+geometric r is set against the median and the 99% quantile.
+"""
 
 import dataclasses
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Hitting times: P(tau(m < a) >= n) = O(r)."""
+"""Hitting times: P(tau(m < a) >= n) = O(r).
+
+The rule for rates is applied to the numbers of survivors. Where they run out, a Clopper–Pearson limit on the
+last few hundred is set against the rate. Under light-tailed noise, a metric whose mean falls as a power of n
+hits any positive level faster than any power.
+"""
 
 import dataclasses
 from dataclasses import dataclass

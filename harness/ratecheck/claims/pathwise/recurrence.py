@@ -1,4 +1,8 @@
-"""Recurrence: m <= a i.o., that almost every path comes under a level infinitely often."""
+"""Recurrence: m <= a i.o., that almost every path comes under a level infinitely often.
+
+It is supported when every path visits in each of the last three octaves and the visits grow in number. A
+metric that tends to 0 comes under any positive level.
+"""
 
 from dataclasses import dataclass
 

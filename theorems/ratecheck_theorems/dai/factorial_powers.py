@@ -1,7 +1,7 @@
 """The slides' rules for factorial powers k^[r] = Γ(k + r)/Γ(k).
 
-The rule for sums fails as printed, by one index: it must subtract (a - 1)^[r+1], taken as 0 for a = 1. The
-bounds on k^[½] need k ≥ ½, and those on k^[-½] need k > 1, where the slides ask only k > 0. The rest hold.
+The rule for sums fails as printed, by one index. In its correction, 0^[r+1] is taken as 0. The bounds on
+k^[½] need k ≥ ½, and those on k^[-½] need k > 1, where the slides ask only k > 0.
 """
 
 from hypothesis import strategies as st

@@ -1,7 +1,10 @@
 """Corollary 1 of the slides, after Li et al.: momentum based on FTRL needs no bounded domain.
 
-It holds as printed, and so does half the bound: x_t is the running mean of FTRL's points, so T times the gap
-is at most their regret. The slides leave convexity implicit, and do not need the smoothness that they list.
+It is supported as printed, with room to spare. The slides leave convexity implicit, and do not need the
+smoothness that they list.
+
+Half the bound holds too: x_t is the running mean of FTRL's points, so T times the gap is at most their
+regret.
 """
 
 import numpy as np

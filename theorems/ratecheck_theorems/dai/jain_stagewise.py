@@ -1,6 +1,6 @@
 """After Jain et al.: halving the step in stages takes the log factor off the last iterate.
 
-It holds as printed, with D the radius, and with much to spare.
+It is supported as printed, with D the radius, and with much to spare.
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """After Nemirovski et al.: averaging only the later iterates removes the logarithm.
 
-It holds as printed, with D the radius, by telescoping squared distances from x_K.
+It is supported as printed, with D the radius, and follows by telescoping squared distances from x_K.
 """
 
 from hypothesis import strategies as st

@@ -1,8 +1,9 @@
 """The remark to Theorem 1: the earlier bound for momentum in its averaging form, with ordinary powers.
 
 It fails as printed, because Assumption 1.1 makes D a radius and the proof needs the diameter. Its point
-stands: on the ramp, where the last iterate of SGD loses a log factor, this method does not. The gain from
-factorial powers fades: that bound is 0.886, 0.988 and 0.999 of this one at t = 0, 9 and 99.
+stands: on the ramp, where the last iterate of SGD loses a log factor, this method does not.
+
+The gain from factorial powers fades: that bound is 0.886, 0.988 and 0.999 of this one at t = 0, 9 and 99.
 """
 
 from ratecheck import Case, Counterexample, ForAll, Theorem, Tight, families

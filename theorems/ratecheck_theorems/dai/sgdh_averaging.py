@@ -1,6 +1,6 @@
 """The slides' reformulation of the heavy ball, SGD+H, as iterate averaging.
 
-It holds as printed, because z_t - x_t = (1/c_t - 1)(x_t - x_(t-1)).
+It is supported as printed, and follows from z_t - x_t = (1/c_t - 1)(x_t - x_(t-1)).
 """
 
 from hypothesis import strategies as st

@@ -1,7 +1,9 @@
 """The slides' reformulation of SGD+M as iterate averaging.
 
-It holds, by substitution, given three conditions that are not stated: m_0 = 0, the formula for η also at
-t = 0, and no c_t equal to 1. The recursion for c_t is unstable, so instances choose c_t and solve for β_t.
+It is supported, given three conditions that are not stated: m_0 = 0, the formula for η also at t = 0, and no
+c_t equal to 1.
+
+The recursion for c_t is unstable, so instances choose c_t and solve for β_t.
 """
 
 from hypothesis import strategies as st

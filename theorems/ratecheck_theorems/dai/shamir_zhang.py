@@ -1,7 +1,7 @@
 """After Shamir and Zhang: the last iterate of projected SGD is within a log factor of the average.
 
-It holds as printed, with D the radius, though with much to spare. The log factor is real: on the ramp,
-√T times the gap keeps growing. A later slide's "log t/t" has lost its root.
+It is supported as printed, with D the radius, though with much to spare. The log factor is real: on the ramp,
+√T times the gap keeps growing. A later slide's "log t/t" lacks the square root.
 """
 
 import numpy as np

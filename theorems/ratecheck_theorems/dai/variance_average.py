@@ -1,8 +1,7 @@
 """The slides' last result, which they call informal: on average, momentum's error Δ_t becomes small.
 
 It fails as printed, because β and 1 - β are swapped: the conditions ask for almost no momentum, under which
-Δ_t is about the noise's whole variance. With r = 1 - β in their place it also needs rσ²C ≤ ½, which is
-enough and may be more than is needed.
+Δ_t is about the noise's whole variance. The correction's extra condition may be more than is needed.
 """
 
 import math

@@ -1,7 +1,9 @@
 """Lemma 2 of the slides, after Guo et al.: a recursion for the error Δ_t = |m_(t+1) - ∇f(x_t)|² of momentum.
 
-It holds as printed. The lemma is about one step given the past, so each instance freezes x_(t-1) and m_t,
-and the paths resample the noise of that step.
+It is supported as printed.
+
+The lemma is about one step given the past, so each instance freezes x_(t-1) and m_t, and the paths resample
+the noise of that step.
 """
 
 from typing import Any

@@ -1,8 +1,8 @@
 """Theorem 3.1: the gradient of mSGD's last iterate tends to 0 almost surely.
 
-It fails as printed. Convergence needs ε_n ξ_n → 0, and with Σε² = ∞ a finite variance does not give that:
-by Borel–Cantelli, noise that is ±√n with probability 1/n kicks θ by a fixed amount infinitely often. With
-bounded iterates and a few more moments the conclusion is a known result of stochastic approximation.
+It fails as printed. Convergence needs the step times the noise to tend to 0, and with Σε² = ∞ a finite
+variance does not give that: by Borel–Cantelli, rare large noise can kick θ by a fixed amount infinitely
+often.
 """
 
 from hypothesis import strategies as st

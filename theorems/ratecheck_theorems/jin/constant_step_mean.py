@@ -1,7 +1,7 @@
 """Proposition 3.1: under a small constant step, E|∇g(θ_n)|² ends below any φ_0.
 
 It fails as printed, by the order of its quantifiers, which is probably a slip of wording: one n_0 cannot
-serve every small ε, since a run needs about 1/ε steps to move at all. It holds once n_0 may depend on ε.
+serve every small ε, since a run needs about 1/ε steps to move at all.
 """
 
 import math

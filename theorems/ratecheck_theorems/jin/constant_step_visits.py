@@ -1,6 +1,6 @@
 """Theorem 3.4: under a small constant step, the gradient is small infinitely often.
 
-It holds as printed: outside the set |∇g|² ≤ φ, the loss has a drift that is negative throughout.
+It is supported as printed: outside the set |∇g|² ≤ φ, the loss has a drift that is negative throughout.
 """
 
 from hypothesis import strategies as st

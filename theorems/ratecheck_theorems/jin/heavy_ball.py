@@ -1,7 +1,9 @@
 """Section 1: mSGD and the stochastic heavy ball (SHB) are "essentially equivalent".
 
-It holds. The paper gives no map; by substitution it is ε_n = γ_n(1 - β_n) and α = γ_n β_n/γ_(n-1), with
-mSGD's v_n being γ_n times SHB's. A general SHB needs an α that changes with n.
+It is supported. The paper gives no map between the two; this one follows by substitution. A general SHB needs
+an α that changes with n.
+
+mSGD's v_n is γ_n times SHB's.
 """
 
 from hypothesis import strategies as st

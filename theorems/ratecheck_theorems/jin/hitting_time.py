@@ -1,8 +1,8 @@
 """Theorem 3.3: the tail of the first time τ at which |∇g|² < â.
 
 It fails as printed. On θ²/2 Assumption 3.3 admits every ĉ up to 4, but one early jump of a heavy-tailed noise
-of finite variance keeps a share n^-1.25 of the paths from hitting, which refutes every ĉ over 0.625 below.
-Read as "for some ĉ > 0" the theorem is true: the tail is O(exp(-λ S_n)) for λ < min(δ_0, â/T_0)/(1 - α).
+of finite variance keeps a share n^-1.25 of the paths from hitting, which refutes every ĉ over 0.625 in the
+example below. Read as "for some ĉ > 0", the theorem is supported.
 """
 
 from hypothesis import strategies as st

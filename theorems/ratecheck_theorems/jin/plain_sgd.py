@@ -1,7 +1,6 @@
 """Corollary 3.1: Theorem 3.1 without momentum.
 
-It fails as printed, as the theorem does and for the same reason: with Σε² = ∞, noise of finite variance can
-kick θ by a fixed amount infinitely often. The same repair serves.
+It fails as printed, for the same reason as Theorem 3.1.
 """
 
 from hypothesis import strategies as st

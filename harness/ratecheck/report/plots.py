@@ -1,4 +1,9 @@
-"""Which pictures a result gets, as plain data."""
+"""Which pictures a result gets, as plain data.
+
+A rate, a bound or a hitting time gets the curve with the claim, their ratio, and the local slope. A refuted
+rate is drawn to touch the curve from the side that it fails on. A search or a theorem gets the pictures of
+its worst instance.
+"""
 
 import dataclasses
 from dataclasses import dataclass, field

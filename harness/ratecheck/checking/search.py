@@ -1,4 +1,7 @@
-"""Claims "for all" instances. Cheap checks look for a counterexample, and a full one must confirm it."""
+"""Claims "for all" instances. Cheap checks look for a counterexample, and a full one must confirm it.
+
+Hypothesis steers the draws, and SciPy's differential evolution steers the screen.
+"""
 
 import contextlib
 import dataclasses

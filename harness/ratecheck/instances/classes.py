@@ -1,6 +1,10 @@
 """Classes of functions, each as a few shapes. Every value of a shape's ranges gives a member of its class.
 
 Each has its minimiser at 0, and starts R away. Among them are the members that are worst in the literature.
+
+The smooth shapes are quadratics, Huber's losses, quadratics with a flatter band, piecewise quadratics, sums
+of ridges in two dimensions and, without strong convexity, flat powers. The Lipschitz ones are maxima of
+lines, narrow valleys and, for bounds, maxima of linear functions in T dimensions.
 """
 
 import dataclasses

@@ -2,6 +2,10 @@
 
 Where the paper is silent this takes 16, 32 and 64 filters, normalises each batch by its own statistics, and
 uses no augmentation or weight decay. The network computes in float32.
+
+The tests run the loader on small archives in the real format, the download against a local server, and the
+training and resuming on scikit-learn's digits. A result from data of another size than CIFAR's is named a
+stand-in.
 """
 
 import functools

@@ -1,4 +1,8 @@
-"""A data set as rows of numbers: which columns of a table are the features, and which is the target."""
+"""A data set as rows of numbers: which columns of a table are the features, and which is the target.
+
+The key `features` is asked for when a column named like id or index has distinct whole numbers, or when,
+beside other features, one counts ten or more rows from 0 or 1 and is not named like x, t or day.
+"""
 
 import bisect
 import codecs

@@ -1,4 +1,8 @@
-"""A CSV file as a table. pandas splits it into cells and converts them to numbers."""
+"""A CSV file as a table. pandas splits it into cells and converts them to numbers.
+
+Rows of unequal length are refused, as is a last row that is labelled as a total or a mean, or that holds the
+sum of each column. Below a quoted cell that spans lines, the line number in an error can be too low.
+"""
 
 import csv
 import io

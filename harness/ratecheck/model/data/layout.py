@@ -1,4 +1,10 @@
-"""Where the table stands in a CSV file and which signs it uses, as judged from the first lines."""
+"""Where the table stands in a CSV file and which signs it uses, as judged from the first lines.
+
+About the first 64 KB are read. The key `header` is asked for when the first row is numbers that could be
+names (0,1,2, years, or numbers unlike all those below), mixes names and numbers, or has numbers after an
+empty cell with no index 0, 1, 2, ... below it. `decimal` is asked for when commas occur only as in 1,200;
+when dots occur only as in 1.200, with semicolons or in a column with 950; or when both signs occur.
+"""
 
 import csv
 import io

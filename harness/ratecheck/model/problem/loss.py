@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 from ratecheck.errors import InputError
@@ -43,7 +44,8 @@ class Loss(ABC):
         return self.gradient(self.x)
 
 
-def coordinates(x: Node, name: str = "x") -> dict[str, Any]:
+@functools.lru_cache(maxsize=4)  # a long vector has many, and a system asks several times
+def coordinates(x: Node, name: str = "x") -> Mapping[str, Any]:
     """The names of a vector and of its coordinates."""
     named = range(min(x.size, MOST_NAMED))
     return {name: x} | {f"{name}{i + 1}": functools.partial(graph.index, x, i) for i in named}

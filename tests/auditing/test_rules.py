@@ -50,6 +50,20 @@ def test_counting_steps_does_not_widen_the_tolerance(rule, factor, verdict):
     assert audit(moving(lambda g, n: g * (1 if n % 3 else factor)), rule, **SHORT).verdict == verdict
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "supported"), (1.001, "refuted")])
+def test_each_element_of_a_large_tensor_is_compared(factor, verdict, seed):
+    class Last(Adam):
+        def step(self):
+            if (grad := self.param_groups[0]["params"][0].grad).dtype is torch.float32:
+                grad[-1] *= factor ** len(self.state)
+            super().step()
+
+    others = ["gradients", "gradient", "lr", "group", "resumed", "float16", "bfloat16", "long", "rate"]
+    result = audit(Last, "adam", steps=20, shapes=[(3000,)], skip=others, seed=seed)
+    assert result.verdict == verdict, result.reason
+    assert verdict == "supported" or "at step 2, element 2999 of tensor 0" in result.reason
+
+
 def test_a_tolerance_as_large_as_the_update_withholds_the_verdict():
     result = audit(
         moving(lambda g, n: 1.1 * g), {"update": ["x = x - step*((g + 1e15*g) - 1e15*g)"]}, **SHORT

@@ -1,5 +1,6 @@
 """A run against the values that it should have had: where it departs, and whether a fault could show."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,8 +54,10 @@ class Comparison:
         excess = np.where(finite & should, excess, np.where(finite == should, 0, np.inf))
         return np.where(self.judged, excess, 0)
 
-    @property
+    @functools.cached_property
     def departure(self) -> Departure | None:
+        if (abs(self.actual - self.expected) < self.tolerance).all():
+            return None
         excess = self.excess
         if (i := first_true(excess.max(1) > 1)) is None:
             return None

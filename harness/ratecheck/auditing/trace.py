@@ -1,6 +1,7 @@
 """Driving an optimiser through a scenario, and keeping everything that went in and came out."""
 
 import dataclasses
+import functools
 import itertools
 import random
 from collections.abc import Mapping, Sequence
@@ -78,6 +79,16 @@ class Trace:
         tensor = int(self.tensor[coordinate])
         return tensor, coordinate - int(np.argmax(self.tensor == tensor))
 
+    def leading(self, count: int) -> Array:
+        """The coordinates of each tensor's first elements."""
+        return np.flatnonzero(np.arange(len(self.tensor)) - np.searchsorted(self.tensor, self.tensor) < count)
+
+    def of(self, columns: Array) -> "Trace":
+        """Only these coordinates."""
+        held = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        arrays: dict[str, Any] = {k: v[..., columns] for k, v in held.items() if isinstance(v, np.ndarray)}
+        return dataclasses.replace(self, **arrays, options={k: v[columns] for k, v in self.options.items()})
+
     def most(self, values: Array) -> Array:
         """The largest in each tensor that is not empty: (step, tensor)."""
         return np.maximum.reduceat(values, self._starts, axis=1)
@@ -85,13 +96,13 @@ class Trace:
     def total(self, values: Array) -> Array:
         return np.add.reduceat(values, self._starts, axis=1)
 
-    @property
+    @functools.cached_property
     def _starts(self) -> Array:
         return np.flatnonzero(np.diff(self.tensor, prepend=-1))
 
     def spread_over(self, values: Array) -> Array:
         """From (step, tensor) back to (step, coordinate)."""
-        return values[:, np.unique(self.tensor, return_inverse=True)[1]]
+        return np.repeat(values, np.diff(self._starts, append=len(self.tensor)), axis=1)
 
 
 class Shake:

@@ -1,5 +1,6 @@
 """Which built-in rule an optimiser follows: each is fitted to a short trace, rounded, and must then match."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from ratecheck.auditing.rules.reference import Claimed, Reference, with_method
+from ratecheck.auditing.rules.unrolled import Stepwise
 from ratecheck.auditing.trace import Trace
-from ratecheck.engines.eager.arrays import Library
 from ratecheck.expr.ops import Array, Op
 from ratecheck.model.method.rules import RULES
 
+FITTED = 4  # elements of each tensor, where they follow the rule apart; the match is checked on all
 SWITCHES = ("nesterov", "centered")
 # Where a coefficient has no default, or an option is to be tried.
 GUESSES = {
@@ -76,9 +78,15 @@ def convention(found: Claimed, claimed: Claimed) -> str:
 
 class _Fit:
     def __init__(self, claimed: Claimed, probe: Trace, name: str, start: dict[str, float]) -> None:
-        self.claimed, self.probe, self.name, self.start = claimed, probe, name, start
-        self.reference = Reference(with_method(claimed, self._text(start)), probe)
-        self._size = abs(np.diff(probe.x, axis=0)).mean(0)[:, None] + 1e-300
+        self.claimed, self.name, self.start = claimed, name, start
+        reference = Reference(with_method(claimed, self._text(start)), probe)
+        reference = reference.of(probe.leading(FITTED)) if reference.separable else reference
+        self._given = {
+            key: node for key, node in reference.system.coefficients.items() if node.op == Op.PARAM
+        }
+        self._follow = reference.follower(Stepwise(reference.separable), list(self._given.values()))
+        self._x = reference.trace.x[..., None]
+        self._size = abs(np.diff(self._x, axis=0)).mean(0) + 1e-300
 
     def _text(self, values: dict[str, float]) -> str:
         """Leading coefficients by place, and options by name unless they are off."""
@@ -91,14 +99,9 @@ class _Fit:
 
     def _residuals(self, values: Mapping[str, Any]) -> Array:
         """(residual, candidate), each relative to its coordinate's moves."""
-        coefficients = self.reference.system.coefficients.items()
-        given = {
-            node: np.reshape(values[key], (1, 1, -1)) for key, node in coefficients if node.op == Op.PARAM
-        }
-        found = self.reference.follow(Library(), given, scale=np.ravel(values.get("scale", 1)))
-        apart = np.nan_to_num(
-            (found - self.probe.x[1:, :, None]) / self._size, nan=1e6, posinf=1e6, neginf=-1e6
-        )
+        given = [np.reshape(values[key], (1, 1, -1)) for key in self._given]
+        found = np.concatenate([*self._follow(given, np.ravel(values.get("scale", 1)))])
+        apart = np.nan_to_num((found - self._x[1:]) / self._size, nan=1e6, posinf=1e6, neginf=-1e6)
         return np.arcsinh(apart).reshape(-1, apart.shape[-1])
 
     def _misfit(self, values: dict[str, float]) -> float:
@@ -126,12 +129,14 @@ class _Fit:
         def at(points: Array) -> dict[str, Any]:
             return values | dict(zip(keys, np.where(logs, np.exp(points.clip(-90, 9)), points), strict=True))
 
-        def slopes(point: Array) -> Array:
-            found = self._residuals(at(point[:, None] + 1e-7 * np.eye(len(keys), len(keys) + 1, 1)))
-            return (found[:, 1:] - found[:, :1]) / 1e-7
+        @functools.lru_cache(maxsize=1)
+        def around(*point: float) -> tuple[Array, Array]:
+            """The residuals and their slopes, which cost no more together than either alone."""
+            found = self._residuals(at(np.array(point)[:, None] + 1e-7 * np.eye(len(keys), len(keys) + 1, 1)))
+            return found[:, 0].copy(), (found[:, 1:] - found[:, :1]) / 1e-7
 
         start = np.array([[values[key]] for key in keys])
         start = np.where(logs, np.log(abs(start) + 1e-30), start)[:, 0]
         options = {"method": "lm", "xtol": 1e-15, "ftol": 1e-4, "max_nfev": 40}
-        point = least_squares(lambda p: self._residuals(at(p[:, None]))[:, 0], start, slopes, **options).x
+        point = least_squares(lambda p: around(*p)[0], start, lambda p: around(*p)[1], **options).x
         return {key: float(np.ravel(value)[0]) for key, value in at(point[:, None]).items()}

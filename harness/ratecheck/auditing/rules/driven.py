@@ -18,6 +18,7 @@ from ratecheck.model.system import System
 
 LR, LOSS = LONG_RUN.lr, "x^2/2"
 CHUNK, HORIZON = 128, 1 << 15  # steps
+WIDTH = 2048  # paths for a claim; they cost little, and any that are added later need every step again
 
 
 def metric(system: System) -> str:
@@ -65,7 +66,8 @@ class _Batch:
             ]:
                 x = self.x
                 self.total += x * x
-                self.traces += x, noise
+                self.traces[0] += x
+                self.traces[1] += noise
                 self.param.grad = torch.from_numpy(x + noise)
                 self.subject.step()
         self.n = stop
@@ -114,6 +116,10 @@ class DrivenTrial(Trial):
     @property
     def horizon(self) -> int:
         return HORIZON
+
+    @property
+    def first_paths(self) -> int:
+        return WIDTH
 
     def run(self, *args: Any, **kwargs: Any) -> Run:
         like = super().run(*args, **kwargs)

@@ -113,6 +113,28 @@ def test_an_optimiser_that_needs_a_closure_gets_one():
     assert (found["transposed matrices"].verdict == "refuted") == raises
 
 
+class Count:
+    """A copy keeps its number, and a pickle does not."""
+
+    def __init__(self, n=0):
+        self.n = n
+
+    def __deepcopy__(self, memo):
+        return Count(self.n)
+
+    def __reduce__(self):
+        return Count, ()
+
+
+def test_resuming_goes_through_torch_save():
+    def move(p, g, state, group):
+        state["count"] = count = Count(state.get("count", Count()).n + 1)
+        p -= group["lr"] * g / count.n
+
+    found = departures(audit(partial(Small, move=move), "none", steps=20))
+    assert found["resumed, in float64"].startswith("resumed after step 4")
+
+
 class Forgetful(lr_scheduler.LambdaLR):
     """After a warm-up of 500 steps it decays by a factor that it does not save."""
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 torch = pytest.importorskip("torch")
 
-from torch.optim import SGD, Adagrad, Adam  # noqa: E402
+from torch.optim import LBFGS, SGD, Adagrad, Adam  # noqa: E402
 
 from ratecheck import audit  # noqa: E402
 from ratecheck.cli.app import app  # noqa: E402
@@ -131,6 +131,34 @@ class NoLoss(SGD):
 @pytest.mark.parametrize("faulty", [NoGradients, NoLoss])
 def test_a_closure_must_work_as_the_references_does(faulty):
     assert list(having(audit(faulty, like=SGD, steps=20), "refuted")) == ["a closure"]
+
+
+def holding(value):
+    return lambda params, lr: Small(
+        params, lr, lambda p, g, state, group: p.sub_(group["lr"] * g), held=value
+    )
+
+
+def test_a_state_that_torch_save_refuses_departs_only_if_the_references_is_taken():
+    # `weights_only` would refuse this class, and its module cannot be imported.
+    saved, unsaved = holding(Small), holding(lambda: None)
+    only_resumed = {"steps": 20, "skip": ["gradients", "gradient", "tensors", "lr", "group"]}
+    assert "torch.save" not in audit(saved, like=holding(1), **only_resumed).reason
+    assert "the reference's state gets through" in audit(unsaved, like=saved, **only_resumed).reason
+    alike = audit(unsaved, like=unsaved, **only_resumed)
+    assert alike.verdict == "supported"
+    assert "its state was only copied, since torch.save or torch.load raised" in alike.reason
+
+
+def test_iterations_within_a_step_are_bounded_except_in_the_long_run():
+    others = ["gradients", "gradient", "tensors", "lr", "resumed", "float16", "bfloat16", "float32", "rate"]
+    plain = partial(LBFGS, history_size=3)
+    result = audit(plain, like=plain, skip=others)
+    assert result.verdict == "supported"
+    assert result.reason.endswith("16 steps; short runs ended each step after 3 gradients from the closure")
+    assert list(having(audit(partial(plain, max_iter=19), like=plain, skip=others), "refuted")) == [
+        "a long run"
+    ]
 
 
 def test_hidden_float32_scalars_are_accepted_on_request():

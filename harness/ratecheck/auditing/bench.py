@@ -43,6 +43,11 @@ class Bench:
         """The steps of its longest run so far."""
         return max((len(trace.g) for trace in self._traces.values()), default=0)
 
+    @property
+    def unsaved(self) -> str:
+        """The first error from saving or loading its state in the runs so far."""
+        return next((trace.unsaved for trace in self._traces.values() if trace.unsaved), "")
+
     def departs(
         self,
         scenario: Scenario,

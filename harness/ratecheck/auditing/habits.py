@@ -20,7 +20,10 @@ SMALL = 1024  # elements; where a scenario needs more tensors, a larger shape is
 WATCHED = 6  # steps, since a history takes some to fill
 FEWEST = 8  # steps
 SPARSE = 3  # calls that one on a sparse tensor counts as
-CALLS = 150_000  # of torch, in the long run of an optimiser with no rule; it keeps an audit to seconds
+EVALUATIONS = 320  # of the closure, in the long run of an optimiser that iterates within a step
+INNER = 3  # in a step of its other runs: the fewest with which a history is both filled and used
+VANISHING = "zero gradients, in float16"  # where a step's last and smallest iterations can leave the range
+CALLS = 146_000  # of torch, in the long run of an optimiser with no rule; it keeps an audit to seconds
 
 
 def shrunk(shape: Shape) -> Shape:
@@ -28,10 +31,16 @@ def shrunk(shape: Shape) -> Shape:
 
 
 class Lengths(NamedTuple):
-    """The most steps of the long run, and of any other."""
+    """The most steps of the long run, and of any other; and the most gradients in a step of those others."""
 
     longest: int
     others: int
+    evaluations: int | None = None
+
+    @classmethod
+    def up_to(cls, steps: float, evaluations: int | None = None) -> "Lengths":
+        longest = int(np.clip(2 ** int(math.log2(steps)), 2 * FEWEST, LONG))
+        return cls(longest, max(FEWEST, longest // 8), evaluations)
 
 
 class _Watch(torch.overrides.TorchFunctionMode):
@@ -74,9 +83,18 @@ class Habits:
         self.settings, self.takes_epoch = subject.settings, subject.takes_epoch
         self.scheduled, self.has_modes = subject.scheduler is not None, hasattr(subject.optimizer, "eval")
         self.single_scalars = has_single_scalars(subject, run.loop.params[0])
+        self.bounded = self._bounded(trace)
         (self._long,) = self._shapes((MATRIX,), long=True)
         grouped = self._plain(Scenario("", (VECTOR, VECTOR), groups=(1, 0.3), steps=1))
         self.groups = not record(factory, grouped, 0).raised
+
+    def _bounded(self, trial: Trace) -> Lengths | None:
+        """For one that iterates within a step, and ends the step sooner if the closure's gradient is 0."""
+        if (each := trial.closure_calls / max(len(trial.g), 1)) <= INNER + 1:
+            return None
+        cut = record(self.factory, self._plain(Scenario("", steps=len(trial.g), evaluations=INNER)), 0)
+        sooner = not cut.raised and np.isfinite(cut.x).all() and cut.closure_calls < trial.closure_calls
+        return Lengths.up_to(EVALUATIONS / each, INNER) if sooner else None
 
     def require_steps(self) -> None:
         if self._failure:
@@ -115,16 +133,19 @@ class Habits:
     def fit(self, scenario: Scenario, lengths: Lengths) -> Scenario:
         """Groups are left out where it refuses them and the scenario is about something else."""
         scenario = self._plain(scenario)
-        steps = lengths.longest if scenario.steps == LONG else min(scenario.steps, lengths.others)
+        long = scenario.steps == LONG
+        steps = lengths.longest if long else min(scenario.steps, lengths.others)
         if self.shapes:
             steps = min(steps, max(FEWEST, NUMBERS // sum(map(math.prod, scenario.shapes))))
         groups = scenario.groups if self.groups or "group" in scenario.name else ()
-        return dataclasses.replace(scenario, steps=steps, groups=groups)
+        evaluations = None if long or scenario.name == VANISHING else lengths.evaluations
+        return dataclasses.replace(scenario, steps=steps, groups=groups, evaluations=evaluations)
 
     def _watch(self, shape: Shape) -> _Watch:
         if shape not in self._watched:
+            steps, most = WATCHED if shape == self._long else 2, INNER if self.bounded else None
             scenario = dataclasses.replace(
-                self._plain(Scenario("", steps=WATCHED if shape == self._long else 2)), shapes=(shape,)
+                self._plain(Scenario("", steps=steps, evaluations=most)), shapes=(shape,)
             )
             run = Run(self.factory, scenario, 0)
             with _Watch() as self._watched[shape]:
@@ -139,6 +160,4 @@ class Habits:
     @property
     def affordable(self) -> Lengths:
         """Calls are counted, since a time would differ from run to run."""
-        calls = self._watch(self._long).calls / WATCHED
-        longest = int(np.clip(2 ** int(math.log2(CALLS / calls)), 2 * FEWEST, LONG))
-        return Lengths(longest, max(FEWEST, longest // 8))
+        return self.bounded or Lengths.up_to(CALLS * WATCHED / self._watch(self._long).calls)

@@ -72,11 +72,13 @@ def _alike(bench: Bench, reference: Bench, scenario: Scenario) -> Situation:
 
 def _resumed(bench: Bench, reference: Bench, scenario: Scenario) -> Situation:
     """Its own unbroken run is a far sharper measure than the reference, unless that fails there too."""
-    own = invariants.resumed(bench, scenario)
-    if (
-        own.verdict is not Verdict.REFUTED
-        or invariants.resumed(reference, scenario).verdict is Verdict.SUPPORTED
-    ):
+    own, unsaved = invariants.resumed(bench, scenario), bench.trace(scenario).unsaved
+    if own.verdict is not Verdict.REFUTED:
+        if unsaved and not (theirs := reference.trace(scenario)).unsaved and not theirs.raised:
+            reason = f"torch.save or torch.load raised {unsaved}, and the reference's state gets through"
+            return bench.departs(scenario, reason, len(bench.trace(scenario).g))
+        return own
+    if invariants.resumed(reference, scenario).verdict is Verdict.SUPPORTED:
         return own
     both = _alike(bench, reference, scenario)
     if both.verdict is Verdict.REFUTED or bench.trace(scenario).raised:

@@ -1,5 +1,7 @@
 """A training loop's side of a scenario: the tensors, their gradients, and the calls."""
 
+import copy
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -7,11 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from ratecheck.auditing.checkpoint import reloaded
 from ratecheck.auditing.scenarios import FACTORS, Scenario, Shape
-from ratecheck.auditing.subject import Factory, Subject, torch
+from ratecheck.auditing.subject import Factory, Subject, described, torch
 from ratecheck.expr.ops import Array
 
 LEAST = 0.25  # of an ordinary float16 gradient, so that a small share of its square is still a number
+
+
+@functools.lru_cache(maxsize=4)
+def _normals(seed: int, count: int) -> Array:
+    """All runs take their numbers from the start of one stream."""
+    numbers = np.random.default_rng(seed).standard_normal(count)
+    numbers.flags.writeable = False
+    return numbers
 
 
 def flat(tensor: Any) -> Array:
@@ -20,8 +31,12 @@ def flat(tensor: Any) -> Array:
     return values.view(values.real.dtype) if values.dtype.kind == "c" else values
 
 
-def _shaped(values: Array, shape: Sequence[int], dtype: Any) -> Any:
-    values = np.array(values)
+def _joined(parts: list[Array]) -> Array:
+    return np.concatenate(parts, dtype=float) if len(parts) > 1 else parts[0].astype(float)
+
+
+def _shaped(values: Array, shape: Shape, dtype: Any) -> Any:
+    values = values.copy()
     tensor = torch.from_numpy((values.view(complex) if dtype.is_complex else values).reshape(shape))
     return tensor if dtype is torch.float64 else tensor.to(dtype)
 
@@ -34,33 +49,51 @@ def _laid_out(tensor: Any, layout: str) -> Any:
     return torch.stack([tensor, tensor + 1], -1)[..., 0] if layout == "view" else tensor
 
 
+@functools.lru_cache(maxsize=32)
+def _listed(rows: Sequence[int], ndim: int, dtype: Any) -> tuple[Any, Any]:
+    """As an embedding gives them: in any order, and some twice, with a share each. Halves add up exactly."""
+    indices = np.array([*rows[::-1], *rows[::-2]], dtype=np.int64)
+    shares = 1 / np.bincount(indices)[indices].reshape(-1, *[1] * (ndim - 1))
+    return torch.tensor(indices[None]), torch.tensor(shares).to(dtype)
+
+
 def _sparse(dense: Any, only_nonzero: bool) -> Any:
-    """As an embedding gives it: rows in any order, and some twice. Halves add up exactly."""
-    rows = np.flatnonzero(flat(dense).reshape(len(dense), -1).any(1) | (not only_nonzero))[::-1]
-    indices = np.concatenate([rows, rows[::2]])
-    shares = torch.from_numpy(1 / np.bincount(indices)[indices]).to(dense.dtype)
-    values = dense.index_select(0, listed := torch.tensor(indices))  # a copy, which torch may resize
-    values *= shares.view(-1, *[1] * (dense.ndim - 1))
-    return torch.sparse_coo_tensor(listed[None], values, dense.shape)
+    shape = dense.shape
+    rows = (
+        tuple(np.flatnonzero(flat(dense).reshape(shape[0], -1).any(1))) if only_nonzero else range(shape[0])
+    )
+    indices, shares = _listed(rows, len(shape), dense.dtype)
+    values = dense.index_select(0, indices[0]).mul_(shares)
+    return torch.sparse_coo_tensor(indices.clone(), values, shape)  # of copies, which torch may resize
 
 
 class Loop:
     def __init__(self, factory: Factory, scenario: Scenario, seed: int) -> None:
-        self.factory, self.scenario, self.random = factory, scenario, np.random.default_rng(seed)
-        self.params = [self._tensor(i, shape) for i, shape in enumerate(scenario.shapes)]
-        self.sizes = [len(flat(param)) for param in self.params]
+        self.factory, self.scenario, shapes = factory, scenario, scenario.shapes
+        self.dtypes = [getattr(torch, name) for name, _ in zip(itertools.cycle(scenario.dtypes), shapes)]
+        self.sizes = [
+            math.prod(s) * (1 + dtype.is_complex) for s, dtype in zip(shapes, self.dtypes, strict=True)
+        ]
         self.parts = [slice(a, b) for a, b in itertools.pairwise([0, *itertools.accumulate(self.sizes)])]
+        rows, width = scenario.steps + 2, sum(self.sizes)
+        numbers = _normals(seed, 1 << max(16, (rows * width).bit_length()))
+        self._noise = numbers[: rows * width].reshape(
+            rows, width
+        )  # the start, a steady gradient, each step's
+        self.params = [self._tensor(i) for i in range(len(shapes))]
         self.factors = np.resize(scenario.groups or 1.0, len(self.params))
         self.options: dict[str, float] = {}
-        self.closure_calls = 0
-        self._noise = self.random.normal(size=sum(self.sizes))
+        self.closure_calls, self.unsaved = 0, ""
 
-    def _tensor(self, i: int, shape: Shape) -> Any:
+    def _tensor(self, i: int) -> Any:
         """From 0, a tiny move can be seen; from elsewhere, weight decay."""
-        dtype = getattr(torch, self.scenario.dtypes[i % len(self.scenario.dtypes)])
-        size = math.prod(shape) * (1 + dtype.is_complex)
-        values = self.random.normal(size=size) * np.resize([1, 0, 1e-3, 2], size) * self.scenario.start
-        return torch.nn.Parameter(_laid_out(_shaped(values, shape, dtype), self.scenario.layout))
+        scenario, size = self.scenario, self.sizes[i]
+        values = (
+            self._noise[0, self.parts[i]] * np.tile([1, 0, 1e-3, 2], size // 4 + 1)[:size] * scenario.start
+        )
+        return torch.nn.Parameter(
+            _laid_out(_shaped(values, scenario.shapes[i], self.dtypes[i]), scenario.layout)
+        )
 
     def _rate(self, factor: float = 1) -> Any:
         rate = float(self.scenario.lr * factor)
@@ -86,11 +119,11 @@ class Loop:
             group.update(scenario.options)
         return subject
 
-    def resumed(self, subject: Subject) -> tuple[Subject, list[tuple[str, Any, Any]]]:
+    def resumed(self, subject: Subject, by_file: bool) -> tuple[Subject, list[tuple[str, Any, Any]]]:
         """A new optimiser with the old one's state, and each tensor whose dtype the loading changed."""
         saved = [subject.tensors(param) for param in self.params]
         self.params = [torch.nn.Parameter(param.detach().clone()) for param in self.params]
-        (new := self.build()).take_over(subject)
+        (new := self.build()).load(self._copied(subject.saved(), by_file), subject.steps)
         return new, [
             (key, old[key], loaded.dtype)
             for old, param in zip(saved, self.params, strict=True)
@@ -98,8 +131,17 @@ class Loop:
             if key in old and old[key].dtype != loaded.dtype
         ]
 
+    def _copied(self, state: list[Any], by_file: bool) -> list[Any]:
+        """A state that `torch.save` refuses is noted, and can still be resumed from."""
+        try:
+            if by_file:
+                return reloaded(state)
+        except Exception as error:
+            self.unsaved = described(error)
+        return [copy.deepcopy(part) for part in state]
+
     def values(self) -> Array:
-        return np.concatenate([flat(param) for param in self.params], dtype=float)
+        return _joined([flat(param) for param in self.params])
 
     def move_to(self, x: Array) -> None:
         for param, part in zip(self.params, self.parts, strict=True):
@@ -115,14 +157,15 @@ class Loop:
         return [*scales[:-1], None] if n < (self.scenario.added_at or 0) else scales
 
     def gradient(self, n: int, x: Array, scales: list[float | None]) -> Array:
-        """The noise is drawn whether or not it is used, so that step n has the same in every run."""
-        g = np.fmin(np.tanh(x), 1) + self.random.standard_normal(len(x))  # a number, even where x is none
-        g = self._noise.copy() if self.scenario.steady else g
-        for param, part, scale in zip(self.params, self.parts, scales, strict=True):
-            if param.dtype is torch.float16:
+        """The pull of x is a number, even where x is none."""
+        g = self._noise[1].copy() if self.scenario.steady else np.fmin(np.tanh(x), 1.0) + self._noise[n + 1]
+        for shape, dtype, part, scale in zip(
+            self.scenario.shapes, self.dtypes, self.parts, scales, strict=True
+        ):
+            if dtype is torch.float16:
                 g[part] += np.copysign(LEAST, g[part])
             if self.scenario.sparse == "some" and g[part].size:  # at times, all of them
-                g[part].reshape(len(param), -1)[(np.arange(len(param)) * n + n) % 5 < 2] = 0
+                g[part].reshape(shape[0], -1)[(np.arange(shape[0]) * n + n) % 5 < 2] = 0
             if scale != 1:
                 g[part] *= scale or 0
         return g
@@ -130,13 +173,13 @@ class Loop:
     def hand_over(self, g: Array, scales: list[float | None]) -> Array:
         """Set each `grad`. Return the gradient as its dtype rounds it."""
         scenario, given = self.scenario, []
-        for param, part, scale in zip(self.params, self.parts, scales, strict=True):
-            grad = _shaped(g[part], param.shape, param.dtype)
-            given.append(g[part] if param.dtype is torch.float64 else flat(grad).astype(float))
+        for param, shape, part, scale in zip(self.params, scenario.shapes, self.parts, scales, strict=True):
+            grad = _shaped(values := g[part], shape, dtype := param.dtype)
+            given.append(values if dtype is torch.float64 else flat(grad).astype(float))
             grad = -grad if scenario.negated else grad
             if scale is None:
                 param.grad = None
-            elif scenario.sparse and grad.numel():
+            elif scenario.sparse and values.size:
                 param.grad = _sparse(grad, scenario.sparse == "some")
             elif scenario.reuse and param.grad is not None:
                 param.grad.copy_(grad)
@@ -144,20 +187,22 @@ class Loop:
                 param.grad = _laid_out(grad, "transposed")
             else:
                 param.grad = torch.empty_like(param).detach().copy_(grad) if scenario.layout else grad
-        return np.concatenate(given)
+        return _joined(given)
 
     def closure(self, g: Array, scales: list[float | None]) -> Callable[[], Any]:
         """Of a quadratic whose gradient is g at the point where the step starts."""
         start, curvature = self.values(), np.repeat([scale or 0.0 for scale in scales], self.sizes)
-        sign = -1 if self.scenario.negated else 1
+        sign, most = -1 if self.scenario.negated else 1, self.scenario.evaluations or math.inf
+        last = self.closure_calls + most
 
         def evaluate() -> Any:
             self.closure_calls += 1
             away = self.values() - start
             value = sign * (1 + g @ away + curvature @ away**2 / 2)
-            loss = torch.tensor(value, dtype=torch.float64, requires_grad=True) * 1
-            loss.backward()  # like any real closure, it fails where gradients are switched off
-            self.hand_over(g + curvature * away, scales)
+            loss = torch.tensor(value, dtype=torch.float64, requires_grad=True).clone()
+            if not loss.requires_grad:
+                loss.backward()  # like any real closure, it fails where gradients are switched off
+            self.hand_over(g + curvature * away if self.closure_calls <= last else np.zeros_like(g), scales)
             return loss
 
         return evaluate

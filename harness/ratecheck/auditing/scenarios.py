@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 Shape = tuple[int, ...]
 
 LONG = 4096
+SAVED = (4, 7, 1000)  # a run that is resumed after one of these steps goes through torch.save
 FACTORS = {"weight_decay": 2, "eps": 2, "momentum": 0.5, "beta1": 0.5, "beta2": 0.75}
 # Many optimisers treat a matrix in its own way only from some size, and a tall one as its transpose.
 SEVERAL = ((5,), (8, 12), (), (8, 2, 2, 2), (67,), (12, 8))
@@ -34,6 +35,7 @@ class Scenario:
     repeated: bool = False  # each gradient is left in place for a second step
     closure: bool = False  # gradients come only from a closure
     closure_needed: bool = False  # every step gets one, besides the gradients
+    evaluations: int | None = None  # after so many calls in a step, the closure's gradient is 0
     epochs: bool = False  # the scheduler is given the epoch, though it does not need it
     tensor_lr: bool = False
     halved_at: int | None = None  # the rate is halved by hand before this step

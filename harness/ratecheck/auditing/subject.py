@@ -1,6 +1,5 @@
 """The optimiser under audit, built and stepped as a training loop would."""
 
-import copy
 import dis
 import functools
 import importlib.util
@@ -148,11 +147,13 @@ class Subject:
                 **{one.name: value for one, value in given.items() if one.kind is not one.POSITIONAL_ONLY},
             )
 
-    def take_over(self, other: "Subject") -> None:
-        for own, old in ((self.optimizer, other.optimizer), (self.scheduler, other.scheduler)):
-            if own is not None:
-                own.load_state_dict(copy.deepcopy(old.state_dict()))
-        self.steps = other.steps
+    def saved(self) -> list[Any]:
+        return [part.state_dict() for part in (self.optimizer, self.scheduler) if part is not None]
+
+    def load(self, saved: list[Any], steps: int) -> None:
+        for part, state in zip((self.optimizer, self.scheduler), saved, strict=False):
+            part.load_state_dict(state)
+        self.steps = steps
         self._train()
 
     def state(self, param: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ratecheck.auditing.loop import Loop
-from ratecheck.auditing.scenarios import FACTORS, KNOWN, Scenario
+from ratecheck.auditing.scenarios import FACTORS, KNOWN, SAVED, Scenario
 from ratecheck.auditing.subject import (
     Factory,
     Subject,
@@ -71,6 +71,7 @@ class Trace:
     stalled: str | None  # a counter that did not keep up
     single_rate: bool  # its groups hold the rate as a float32 tensor
     recast: Sequence[Recast]
+    unsaved: str  # the error from torch.save or torch.load
     closure_calls: int
     returns_loss: bool  # the one that its closure gave
 
@@ -175,7 +176,7 @@ class Run:
         """What a user does between two steps."""
         scenario, loop = self.scenario, self.loop
         if n - 1 in scenario.resumed_at:
-            subject, changed = loop.resumed(subject)
+            subject, changed = loop.resumed(subject, by_file=n - 1 in SAVED)
             for key, old, new in changed:
                 widened = old.numel() == 1 and (old.dtype, new) == (torch.float32, torch.float64)
                 before, after = (str(dtype).removeprefix("torch.") for dtype in (old.dtype, new))
@@ -197,9 +198,7 @@ class Run:
     def _step(self, n: int, subject: Subject) -> None:
         scenario, loop, lead = self.scenario, self.loop, self.lead
         scales = loop.scales(n)
-        g = loop.gradient(n, self._xs[-1], scales)
-        if lead and n <= len(lead.g):
-            g = lead.g[n - 1]
+        g = lead.g[n - 1] if lead and n <= len(lead.g) else loop.gradient(n, self._xs[-1], scales)
         g = self.shake.gradient(n, g) if self.shake else g
         g = self._rows[-1][0] if scenario.repeated and n % 2 == 0 else loop.hand_over(g, scales)
         row = (g, [scale is not None for scale in scales], self._lr, loop.rates(subject))
@@ -241,9 +240,12 @@ class Run:
     def _trace(self, raised: Raised | None) -> Trace:
         loop, rows, subject, groups = self.loop, self._rows, self.subject, len(self.scenario.groups)
         tensor = np.repeat(np.arange(len(loop.sizes)), loop.sizes)
-        epsilon, smallest, state_epsilon = np.array([_precision(subject, p) for p in loop.params])[tensor].T
+        epsilon, smallest, state_epsilon = np.transpose([_precision(subject, p) for p in loop.params]).repeat(
+            loop.sizes, 1
+        )
         present, lr, rate = (
-            np.reshape([row[i] for row in rows], (-1, len(loop.sizes)))[:, tensor] for i in (1, 2, 3)
+            np.reshape([row[i] for row in rows], (-1, len(loop.sizes))).repeat(loop.sizes, 1)
+            for i in (1, 2, 3)
         )
         last_group = tensor % max(groups, 1) == groups - 1
         now, held = (subject.settings, subject.optimizer.param_groups) if subject else ({}, [])
@@ -265,6 +267,7 @@ class Run:
             stalled=_stalled({key: final[key] for key in sorted(self._counting & final.keys())}, len(rows)),
             single_rate=any(getattr(group.get("lr"), "dtype", None) is torch.float32 for group in held),
             recast=self._recast,
+            unsaved=loop.unsaved,
             closure_calls=loop.closure_calls,
             returns_loss=self._returns_loss,
         )

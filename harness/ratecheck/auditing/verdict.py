@@ -165,7 +165,9 @@ class _Audit:
         bench = self.bench
         reference.habits.require_steps()
         bench.single_scalars = reference.single_scalars = bench.single_scalars or reference.single_scalars
-        lengths = self.lengths or min(bench.habits.affordable, reference.habits.affordable)
+        lengths = self.lengths or min(
+            reference.habits.affordable, bench.habits.affordable, key=lambda one: one.longest
+        )
         situations = self._judged(likeness.planned(bench, reference, lengths))
         keys = {"like": reference.name}
         return self._result(situations, f"it agrees with {reference.name}", keys, lengths, reference)
@@ -183,10 +185,12 @@ class _Audit:
         return dataclasses.replace(result, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
     def with_rule(self, stated: Claimed) -> Result:
-        lengths = self.lengths or Lengths(LONG, LONG)
+        lengths = self.lengths or self.bench.habits.bounded or Lengths(LONG, LONG)
         judge = RuleJudge(self.bench, stated, lengths)
         if not (claimed := judge.claimed):
             return self.without_rule(judge.unmatched)
+        if not (self.lengths or self.skip) and len(judge.probe.g) and judge.plainly_departs(claimed):
+            lengths = judge.lengths = self.bench.habits.affordable  # the verdict is settled
         curves: list[Result | None] = []
 
         def rate() -> Situation:
@@ -217,6 +221,10 @@ class _Audit:
         notes += ["float32 scalars were accepted"] * self.bench.single_scalars
         if (reached := self.bench.longest) < (lengths.longest if self.lengths else LONG):
             notes.append(f"the longest run had {reached:,} steps")
+        if lengths.evaluations:
+            notes.append(f"short runs ended each step after {lengths.evaluations} gradients from the closure")
+        if error := self.bench.unsaved:
+            notes.append(f"its state was only copied, since torch.save or torch.load raised {error}")
         shapes = ["x".join(map(str, shape)) or "()" for shape in fitted.habits.shapes]
         keys |= {key: value for key, value in (("shapes", shapes), ("skip", self.skip)) if value}
         curve = curve or Result(

@@ -48,9 +48,12 @@ class RuleJudge:
 
     @functools.cached_property
     def _identified(self) -> Claimed | None:
-        plain = self.bench.trace(self._fit(ONE))
-        found = identify(self.stated, self.probe)
-        return next((rule for rule in found if not Reference(rule, plain).compare().departure), None)
+        return next(
+            (rule for rule in identify(self.stated, self.probe) if not self.plainly_departs(rule)), None
+        )
+
+    def plainly_departs(self, rule: Claimed) -> bool:
+        return bool(Reference(rule, self.bench.trace(self._fit(ONE))).compare().departure)
 
     def _for_every_shape(self, rule: Claimed | None) -> Claimed | None:
         """Nobody claimed this rule, so having another for some shapes is no departure."""

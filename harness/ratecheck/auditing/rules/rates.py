@@ -53,7 +53,8 @@ def measure(
     claim = None
     if together and not scheduled and steps >= LONG and system.steps_vanish:
         claim = finish(Suggest(ideal.name).judge(ideal), ideal).suggestion
-    run, size = real.long_run(), (PATHS, min(steps, LONG)) if together else (ALONE[0], min(steps, ALONE[1]))
+    run = real.long_run()
+    size = (PATHS, min(steps, LONG)) if together else (ALONE[0], min(steps, lengths.others, ALONE[1]))
     if claim and isinstance(parsed := parse(claim), Rate):
         result = finish(parsed.judge(real, run), real)
     if not run.paths:

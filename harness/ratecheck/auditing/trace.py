@@ -243,17 +243,14 @@ class Run:
         epsilon, smallest, state_epsilon = np.transpose([_precision(subject, p) for p in loop.params]).repeat(
             loop.sizes, 1
         )
-        present, lr, rate = (
-            np.reshape([row[i] for row in rows], (-1, len(loop.sizes))).repeat(loop.sizes, 1)
-            for i in (1, 2, 3)
-        )
+        present, lr, rate = (_by_coordinate([row[i] for row in rows], loop.sizes) for i in (1, 2, 3))
         last_group = tensor % max(groups, 1) == groups - 1
         now, held = (subject.settings, subject.optimizer.param_groups) if subject else ({}, [])
         final = _counters(subject, loop.params[0]) if subject and not raised and present.all() else {}
         return Trace(
             x=np.array(self._xs),
             g=np.reshape([row[0] for row in rows], (len(rows), len(tensor))),
-            present=present.astype(bool),
+            present=present.astype(bool, copy=False),
             lr=lr,
             rate=rate,
             tensor=tensor,
@@ -277,6 +274,13 @@ def record(
     factory: Factory, scenario: Scenario, seed: int, lead: Trace | None = None, shake: Shake | None = None
 ) -> Trace:
     return Run(factory, scenario, seed, lead, shake).record()
+
+
+def _by_coordinate(rows: Sequence[Any], sizes: list[int]) -> Array:
+    """From each step's values for the tensors. Where those are alike, it takes no memory."""
+    values = np.reshape(rows, (-1, len(sizes)))
+    alike = (values == values[:, :1]).all()
+    return np.broadcast_to(values[:, :1], (len(values), sum(sizes))) if alike else values.repeat(sizes, 1)
 
 
 def _counters(subject: Subject, param: Any) -> dict[str, float]:

@@ -28,6 +28,17 @@ OPTIMISERS = {
 }
 
 
+# The built-in rules that optimisers follow.
+RULES = {
+    "Adagrad": "adagrad",
+    "Adam": "adam",
+    "AdamW": "adamw",
+    "RMSprop": "rmsprop",
+    "SGD": "torch_sgd(momentum=0.9, nesterov=true)",
+    "SparseAdam": "adam_eps_hat",
+}
+
+
 class Halving(lrs.LRScheduler):
     def get_lr(self):
         return [base * 0.5 ** (self.last_epoch // 500) for base in self.base_lrs]
@@ -105,6 +116,8 @@ def audits():
             yield name, f"{form} --like plain", partial(kind, **{form: True}), kind, {"like": kind}
         if not forms:
             yield name, "--like itself", kind, kind, {"like": kind}
+        if name in RULES:
+            yield name, "its rule", kind, kind, {"rule": RULES[name]}
         yield name, "identified", kind, kind, {}
     for name, (schedule, step) in SCHEDULERS.items():
 
@@ -113,6 +126,9 @@ def audits():
             return optimizer, schedule(optimizer)
 
         yield name, "--rule sgd" + " --step" * bool(step), factory, factory, {"rule": "sgd", "step": step}
+        yield name, "--rule none", factory, factory, {"rule": "none", "skip": ["fused"]}  # SGD's own faults
+        yield name, "--like itself", factory, factory, {"like": factory}
+        yield name, "identified", factory, factory, {}
 
 
 def main(names):

@@ -1,6 +1,7 @@
 """Driving an optimiser through a scenario, and keeping everything that went in and came out."""
 
 import dataclasses
+import functools
 import itertools
 import random
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ratecheck.auditing.loop import Loop
-from ratecheck.auditing.scenarios import FACTORS, KNOWN, Scenario
+from ratecheck.auditing.scenarios import FACTORS, KNOWN, SAVED, Scenario
 from ratecheck.auditing.subject import (
     Factory,
     Subject,
@@ -70,6 +71,7 @@ class Trace:
     stalled: str | None  # a counter that did not keep up
     single_rate: bool  # its groups hold the rate as a float32 tensor
     recast: Sequence[Recast]
+    unsaved: str  # the error from torch.save or torch.load
     closure_calls: int
     returns_loss: bool  # the one that its closure gave
 
@@ -78,6 +80,16 @@ class Trace:
         tensor = int(self.tensor[coordinate])
         return tensor, coordinate - int(np.argmax(self.tensor == tensor))
 
+    def leading(self, count: int) -> Array:
+        """The coordinates of each tensor's first elements."""
+        return np.flatnonzero(np.arange(len(self.tensor)) - np.searchsorted(self.tensor, self.tensor) < count)
+
+    def of(self, columns: Array) -> "Trace":
+        """Only these coordinates."""
+        held = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        arrays: dict[str, Any] = {k: v[..., columns] for k, v in held.items() if isinstance(v, np.ndarray)}
+        return dataclasses.replace(self, **arrays, options={k: v[columns] for k, v in self.options.items()})
+
     def most(self, values: Array) -> Array:
         """The largest in each tensor that is not empty: (step, tensor)."""
         return np.maximum.reduceat(values, self._starts, axis=1)
@@ -85,13 +97,13 @@ class Trace:
     def total(self, values: Array) -> Array:
         return np.add.reduceat(values, self._starts, axis=1)
 
-    @property
+    @functools.cached_property
     def _starts(self) -> Array:
         return np.flatnonzero(np.diff(self.tensor, prepend=-1))
 
     def spread_over(self, values: Array) -> Array:
         """From (step, tensor) back to (step, coordinate)."""
-        return values[:, np.unique(self.tensor, return_inverse=True)[1]]
+        return np.repeat(values, np.diff(self._starts, append=len(self.tensor)), axis=1)
 
 
 class Shake:
@@ -164,7 +176,7 @@ class Run:
         """What a user does between two steps."""
         scenario, loop = self.scenario, self.loop
         if n - 1 in scenario.resumed_at:
-            subject, changed = loop.resumed(subject)
+            subject, changed = loop.resumed(subject, by_file=n - 1 in SAVED)
             for key, old, new in changed:
                 widened = old.numel() == 1 and (old.dtype, new) == (torch.float32, torch.float64)
                 before, after = (str(dtype).removeprefix("torch.") for dtype in (old.dtype, new))
@@ -186,9 +198,7 @@ class Run:
     def _step(self, n: int, subject: Subject) -> None:
         scenario, loop, lead = self.scenario, self.loop, self.lead
         scales = loop.scales(n)
-        g = loop.gradient(n, self._xs[-1], scales)
-        if lead and n <= len(lead.g):
-            g = lead.g[n - 1]
+        g = lead.g[n - 1] if lead and n <= len(lead.g) else loop.gradient(n, self._xs[-1], scales)
         g = self.shake.gradient(n, g) if self.shake else g
         g = self._rows[-1][0] if scenario.repeated and n % 2 == 0 else loop.hand_over(g, scales)
         row = (g, [scale is not None for scale in scales], self._lr, loop.rates(subject))
@@ -230,17 +240,17 @@ class Run:
     def _trace(self, raised: Raised | None) -> Trace:
         loop, rows, subject, groups = self.loop, self._rows, self.subject, len(self.scenario.groups)
         tensor = np.repeat(np.arange(len(loop.sizes)), loop.sizes)
-        epsilon, smallest, state_epsilon = np.array([_precision(subject, p) for p in loop.params])[tensor].T
-        present, lr, rate = (
-            np.reshape([row[i] for row in rows], (-1, len(loop.sizes)))[:, tensor] for i in (1, 2, 3)
+        epsilon, smallest, state_epsilon = np.transpose([_precision(subject, p) for p in loop.params]).repeat(
+            loop.sizes, 1
         )
+        present, lr, rate = (_by_coordinate([row[i] for row in rows], loop.sizes) for i in (1, 2, 3))
         last_group = tensor % max(groups, 1) == groups - 1
         now, held = (subject.settings, subject.optimizer.param_groups) if subject else ({}, [])
         final = _counters(subject, loop.params[0]) if subject and not raised and present.all() else {}
         return Trace(
             x=np.array(self._xs),
             g=np.reshape([row[0] for row in rows], (len(rows), len(tensor))),
-            present=present.astype(bool),
+            present=present.astype(bool, copy=False),
             lr=lr,
             rate=rate,
             tensor=tensor,
@@ -254,6 +264,7 @@ class Run:
             stalled=_stalled({key: final[key] for key in sorted(self._counting & final.keys())}, len(rows)),
             single_rate=any(getattr(group.get("lr"), "dtype", None) is torch.float32 for group in held),
             recast=self._recast,
+            unsaved=loop.unsaved,
             closure_calls=loop.closure_calls,
             returns_loss=self._returns_loss,
         )
@@ -263,6 +274,13 @@ def record(
     factory: Factory, scenario: Scenario, seed: int, lead: Trace | None = None, shake: Shake | None = None
 ) -> Trace:
     return Run(factory, scenario, seed, lead, shake).record()
+
+
+def _by_coordinate(rows: Sequence[Any], sizes: list[int]) -> Array:
+    """From each step's values for the tensors. Where those are alike, it takes no memory."""
+    values = np.reshape(rows, (-1, len(sizes)))
+    alike = (values == values[:, :1]).all()
+    return np.broadcast_to(values[:, :1], (len(values), sum(sizes))) if alike else values.repeat(sizes, 1)
 
 
 def _counters(subject: Subject, param: Any) -> dict[str, float]:

@@ -7,6 +7,7 @@ import dataclasses
 
 import numpy as np
 
+from ratecheck.diagnostics.averages import FIRST_TERMS
 from ratecheck.diagnostics.checklist import Checklist
 from ratecheck.diagnostics.conditions import Part
 from ratecheck.diagnostics.ending import Ending, ending
@@ -63,7 +64,7 @@ def common_pace(sides: list[Ending]) -> Pace | None:
     if (
         not alike
         or any(side.far.pace.smoothed for side in sides)
-        or any(len(side.parts) > 1 for side in sides)
+        or any(_has_other_parts(side) for side in sides)
         or abs(slopes[0] - slopes[1]) > 0.06
     ):
         return None
@@ -75,4 +76,11 @@ def common_pace(sides: list[Ending]) -> Pace | None:
         fading or (max(slopes) < -0.1 and stride == 1) or factor == 1 == min(pace.factor for pace in paces)
     ):
         return None
-    return dataclasses.replace(paces[0], factor=factor, stride=stride, lead_in=lead_in)
+    return dataclasses.replace(paces[0], factor=factor, stride=stride, lead_in=lead_in, short_average=False)
+
+
+def _has_other_parts(side: Ending) -> bool:
+    """Than the measured curve, and first terms of an average that fade well before it."""
+    own, *others = side.parts
+    fast = own.trend.slope.value - 0.4
+    return any(part.cause != FIRST_TERMS or part.trend.slope.value > fast for part in others)

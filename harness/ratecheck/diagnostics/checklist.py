@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ratecheck.diagnostics.averages import first_terms_count
 from ratecheck.diagnostics.balance import no_term_overtakes, nothing_speeds_up
 from ratecheck.diagnostics.centre import centre
 from ratecheck.diagnostics.conditions import Condition, Evidence, Part, Reading
@@ -36,6 +37,7 @@ CONDITIONS = [
     slowest_direction_shows,
     noise_has_its_share,
     centre,
+    first_terms_count,
     no_rare_fate,
 ]
 

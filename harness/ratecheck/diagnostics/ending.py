@@ -51,7 +51,7 @@ class Ending:
 
     @property
     def slowest(self) -> Part:
-        return max(self.parts, key=lambda part: part.trend.slope.value)
+        return _slowest(self.parts)
 
     def told(self, label: str) -> str:
         """How it ends, and from when."""
@@ -62,14 +62,14 @@ class Ending:
             if slope == np.inf
             else "falls faster than any power"
             if slope <= PLUNGES
-            else f"goes as n^{slope:.2f}"
+            else f"goes as n^{slope:.2f}" + " times a power of log(n)" * (part.logs[0] > 0)
         )
         since = (
             f" from about n = {count(onset)} on"
             if self.finding.verdict is not Verdict.INCONCLUSIVE and onset and onset > NEAR_STEPS
             else ""
         )
-        return f"{label} {how}{since}" + (f", because of {part.cause}" if part.cause else "")
+        return f"{label} {how}{since}" + (f" (because of {part.cause})" if part.cause else "")
 
     def result(self, reason: str, predicted: Array | None = None) -> Result:
         return self.near.result(
@@ -179,7 +179,7 @@ class _Judge:
         steps = [fading, -system.step_form.power] if system.step_form else [fading]
         spread = 1 - 1 / min(2, system.noise.tail or 2)
         last = [k * p for p in steps for k in (0.5, 1, spread)]
-        distances = [0, *(last if system.iterate is system.x else [0.5, spread])]
+        distances = [0, *last, *([] if system.iterate is system.x else [0.5, spread])]
         return [growth - degree * power for power in distances]
 
     def _may_collapse(self, x: Array) -> bool:
@@ -197,7 +197,7 @@ class _Judge:
         finding = yield from look(
             self.far.trial, run, (run.paths, run.steps), self._find, share, self.collapsed
         )
-        slowest, pace = max(self.parts, key=lambda part: part.trend.slope.value), self.far.pace
+        slowest, pace = _slowest(self.parts), self.far.pace
         seen = (
             interval(slowest.trend, self.trial.settings)
             if PLUNGES < slowest.trend.slope.value < np.inf
@@ -276,6 +276,16 @@ class _Judge:
             np.median(real[name], axis=0) / np.median(far[name], axis=0) * self.run.steps for name in sums
         ]
         return [float(np.nan_to_num(time, posinf=0).max()) for time in times]
+
+
+def _slowest(parts: list[Part]) -> Part:
+    """Of two with the same power, the one with a log factor. With neither, the curve that was measured."""
+
+    def rank(part: Part) -> float:
+        slope = part.trend.slope
+        return slope.value + 0.05 * (part.logs[0] > 0) + (0 if part.cause else min(slope.error, 0.02))
+
+    return max(parts, key=rank)
 
 
 def _late_mean(run: Simulation) -> float:

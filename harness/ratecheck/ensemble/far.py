@@ -5,7 +5,8 @@ depend on the start, and a constant factor in the step only moves it in n. So a 
 
 - starts where the paths end up;
 - leaps in n, so that each of its steps stands for `stride` real ones and every formula is in its final form;
-- multiplies the step by the least factor at which paths still forget early in the run.
+- multiplies the step by the least factor at which paths still forget early in the run;
+- lets an average of iterates forget faster (`diagnostics/averages.py`).
 
 `diagnostics/forgetting.py` then checks that this was valid.
 """
@@ -30,6 +31,7 @@ from ratecheck.expr.asymptotics import Asymptote
 from ratecheck.expr.ops import Array
 from ratecheck.model.build import paced
 from ratecheck.model.final_form import schedules_final_from
+from ratecheck.model.method.averaging import remembers_long
 from ratecheck.model.stepping import longest_memory, memories
 from ratecheck.model.system import Pace
 
@@ -72,8 +74,8 @@ def go_far(trial: Trial, points: Array, n: int, may_slow: bool, least: float = 0
 
     The lead-in has `least` steps or more.
     """
-    smoothed = trial.system.has_stairs
-    system = paced(trial.system, Pace(1, 1, 1, smoothed))
+    manner = trial.system.has_stairs, remembers_long(trial.system.weights)
+    system = paced(trial.system, Pace(1, 1, 1, *manner))
     least = max(least, 128, 2 * longest_memory(system), 8 * system.epochs[0])
     lead_in, final = (
         1 << int(np.ceil(np.log2(least))),
@@ -94,7 +96,7 @@ def go_far(trial: Trial, points: Array, n: int, may_slow: bool, least: float = 0
                 float(np.nan_to_num(np.divide(*system.schedule([n, stride * lead_in])), nan=1, posinf=1)) or 1
             )
         if far := (
-            yield from _tuned(trial, points, Pace(factor, stride, lead_in, smoothed), 0 if may_slow else 1)
+            yield from _tuned(trial, points, Pace(factor, stride, lead_in, *manner), 0 if may_slow else 1)
         ):
             return far
         if lead_in >= 16 * least:

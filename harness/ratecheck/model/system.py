@@ -22,7 +22,7 @@ from ratecheck.model.inputs.experiment import Experiment, mentions
 from ratecheck.model.inputs.horizon import across_horizons, takes_horizon, without_stairs
 from ratecheck.model.inputs.keys import missing, text_of
 from ratecheck.model.inputs.span import Span
-from ratecheck.model.method.averaging import newest_part
+from ratecheck.model.method.averaging import SHORT_PART, newest_part, weight_of
 from ratecheck.model.method.draws import IN_STEPS, Dealer, any_draws, drawn_in, without_draws
 from ratecheck.model.method.noise import Noise
 from ratecheck.model.method.ranges import ANY, CHANCE, NOT_NEGATIVE, POSITIVE
@@ -57,6 +57,7 @@ class Pace:
     stride: int  # its step j has the formulas' n at stride * j
     lead_in: int  # but for so many first steps, which all have the n of the last of them
     smoothed: bool = False  # the step's stairs are replaced by their trend
+    short_average: bool = False  # an average of iterates forgets faster than the real one
 
     def with_factor(self, factor: float) -> "Pace":
         return dataclasses.replace(self, factor=float(factor))
@@ -229,11 +230,20 @@ class System:
         if earlier in graph.order(update.values()):
             update["g_sq_sum"] = adaptive["g_sq_sum"]()
         if self.iterate is not self.x:
-            with reading("iterate", self.experiment.iterate):
-                scope = {**self.let, "n": N, **({} if step.varies & PATH else {"step": needed_step})}
-                part = newest_part(self.experiment.iterate, scope, self.horizon or self.span.last or 256)
+            short = self.pace and self.pace.short_average
+            part = SHORT_PART if short else newest_part(self._weight(step, needed_step))
             update[AVERAGE] = self.iterate + (update["x"] - self.iterate) * part
         return step, {**update, **self.bookkeeping}, tuple(oracle.calls)
+
+    def _weight(self, step: Node, named: Any) -> Node:
+        with reading("iterate", self.experiment.iterate):
+            scope = {**self.let, "n": N, **({} if step.varies & PATH else {"step": named})}
+            return weight_of(self.experiment.iterate, scope, self.horizon or self.span.last or 256)
+
+    @functools.cached_property
+    def weights(self) -> Sequence | None:
+        """Of the average, if there is one."""
+        return None if self.iterate is self.x else sequence_of(self._weight(self.step, self.step))
 
     def _read_step(self, scope: formula.Scope) -> Node:
         step = 1 if self.experiment.step is None else self.experiment.step

@@ -30,9 +30,10 @@ from ratecheck.ensemble.looks import Finding
 from ratecheck.ensemble.runs import Run, Work
 from ratecheck.ensemble.trial import Trial
 from ratecheck.errors import InputError
-from ratecheck.expr.asymptotics import Asymptote
+from ratecheck.expr.asymptotics import Asymptote, shows_its_power
 from ratecheck.expr.formula import reading
 from ratecheck.expr.sequences import Sequence
+from ratecheck.model.final_form import schedules_final_from
 from ratecheck.model.inputs.experiment import Experiment
 from ratecheck.results.result import Result, Verdict
 
@@ -103,7 +104,7 @@ class Rate(AboutRuns):
             not trial.linear
             or (trial.settings.engine == "auto" and is_dear(trial.linear) and trial.step_cost < CHEAP_STEP)
         )
-        may_leave = run is None and not test.rate.stepwise
+        may_leave = run is None and _is_known_far_out(trial, test.rate)
         if may_leave and sampled and (found := (yield from self.from_far_run(trial, share))):
             return found
         direct = DirectRate(trial, test)
@@ -142,6 +143,16 @@ class Rate(AboutRuns):
         if finding.verdict is Verdict.REFUTED:
             return f"{measured}, and so falls {test.refuted_as} than {self.rate}{test.by}"
         return f"in a far run {measured}, but {finding.reason}"
+
+
+def _is_known_far_out(trial: Trial, rate: Sequence) -> bool:
+    """A rate with a running sum is worked out only so far, and must be in its final form by then."""
+    margin = trial.settings.margin
+    with np.errstate(invalid="ignore"):
+        return not rate.stepwise or (
+            shows_its_power(rate, margin / 10)
+            and 512 * schedules_final_from(trial.system, margin / 8) <= rate.reach
+        )
 
 
 def _is_at_threshold(terms: Result) -> bool:

@@ -52,7 +52,7 @@ def _resonance(evidence: Evidence, slope: float, degree: float, power: float) ->
     if system.step_form and system.step_form.logs:
         return -np.inf, np.inf
     fading = -(forgetting.effective_power(evidence.trial) or 0)
-    exact = np.isclose(power, [0.5, fading, fading / 2, fading + 0.5]).any()
+    exact = bool(np.isclose(power, [0.5, fading, fading / 2, fading + 0.5]).any())
     if not exact or abs(np.log(evidence.shrinking) / np.log(8) + power) > 0.15:
         return 0, degree  # the tie may be between different directions
     offsets = evidence.off(evidence.states[evidence.run.steps][AVERAGE][evidence.basin])

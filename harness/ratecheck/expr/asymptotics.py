@@ -90,3 +90,10 @@ def settles_at(sequence: Sequence, tolerance: float) -> float:
             )
         )
     return float(2 * n[off[-1]]) if len(off) else 1
+
+
+def shows_its_power(sequence: Sequence, tolerance: float) -> bool:
+    """Whether it is a plain power by the end of its reach. A log factor's slope changes for longer."""
+    logs = _by_octave(sequence)[1][-10::3]
+    earlier, last = abs(np.diff(logs, 2)) / np.log(8)
+    return bool(np.isfinite(logs).all() and last < tolerance * (2.5 if last < earlier / 2 else 1))

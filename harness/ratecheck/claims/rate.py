@@ -104,12 +104,13 @@ class Rate(AboutRuns):
             not trial.linear
             or (trial.settings.engine == "auto" and is_dear(trial.linear) and trial.step_cost < CHEAP_STEP)
         )
+        far_first = sampled and not trial.has_long_epochs  # a far run waits for eight times as many
         may_leave = run is None and _is_known_far_out(trial, test.rate)
-        if may_leave and sampled and (found := (yield from self.from_far_run(trial, share))):
+        if may_leave and far_first and (found := (yield from self.from_far_run(trial, share))):
             return found
         direct = DirectRate(trial, test)
         result = self._described(direct, (yield from direct.judge(run, share)))
-        if may_leave and not sampled and direct.is_unsettled:
+        if may_leave and not far_first and direct.is_unsettled:
             return (yield from self.from_far_run(trial, share)) or result
         return result
 

@@ -183,12 +183,16 @@ class Trial:
             outcome = yield engine, job
 
     @property
+    def has_long_epochs(self) -> bool:
+        return self.system.epochs[1] > 64
+
+    @property
     def first_paths(self) -> int:
         if self.linear or not self.noisy:
             return 1
         usual = (
             FAR_PATHS
-            if self.system.pace or self.system.epochs[1] > 64
+            if self.system.pace or self.has_long_epochs
             else np.clip(self.budget // (2 * SHORTEST), 512, self.engine.paths)
         )
         beyond = 0 if self.quantile is None else 40 / min(self.quantile, 1 - self.quantile)
@@ -258,6 +262,14 @@ class Trial:
         run.span, run.quantile = span, self.quantile if self.noisy else None
         return run
 
+    @property
+    def _affordable_checkpoints(self) -> int:
+        """In an octave. Each is a pass over the data, and together they cost less than the steps."""
+        system = self.system
+        steps = 512 * (system.pace.lead_in if system.pace else system.epochs[1])
+        passes = steps * system.noise.batch / max(system.loss.rows, 1)
+        return 1 << int(np.log2(np.clip(passes / 32, 1, 64)))
+
     def long_run(self, horizon: int | None = None, dense: bool = False) -> Run:
         """One for judging how the curve ends."""
         summed = not (self._dear or self.quantile or self.system.span.at is not None)
@@ -265,6 +277,8 @@ class Trial:
         sparse = bool(summed or self.system.loss.rows > 1000) and not (self.linear or dense)
         sparse |= bool(self.linear and self.settings.effort < 1 and not dense)  # one of many
         per_octave = 2 if self.system.horizon else 4 if sparse else 16
+        if self._dear and not (self.quantile or self.linear or self.system.horizon):
+            per_octave = max(per_octave, self._affordable_checkpoints)
         n = grid(horizon or self.horizon, per_octave)
         if self.noisy and not (summed or self.linear or self.system.horizon):
             n = alternating(n, per_octave)

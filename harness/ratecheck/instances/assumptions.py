@@ -81,12 +81,13 @@ def _lipschitz_constant(system: System) -> float:
     # Some segments end at the opposite probe's side, and so pass through the centre.
     ends = np.concatenate([probes.points[:, [1, 0]], np.roll(probes.points[:, 2:], 2, axis=1)], axis=1)
     a, b = probes.flat, (probes.center + 0.7 * (ends - probes.center)).reshape(probes.flat.shape)
-    slopes = []
+    slopes, at_a, at_b = [], system.loss.gradients(a), system.loss.gradients(b)
     for _ in range(20):  # halve each segment towards its larger change, where a jump would be
-        at_a, at_middle, at_b = (system.loss.gradients(end) for end in (a, (a + b) / 2, b))
+        at_middle = system.loss.gradients((a + b) / 2)
         slopes.append(np.linalg.norm(at_a - at_b, axis=1) / np.linalg.norm(a - b, axis=1))
         left = (np.linalg.norm(at_a - at_middle, axis=1) > np.linalg.norm(at_middle - at_b, axis=1))[:, None]
         a, b = np.where(left, a, (a + b) / 2), np.where(left, (a + b) / 2, b)
+        at_a, at_b = np.where(left, at_a, at_middle), np.where(left, at_middle, at_b)
     by_radius = np.max(slopes, axis=0).reshape(len(RADII), -1)
     smooth = np.max(slopes[-1]) <= 8 * np.max(slopes[-8]) + 1e-12
     return float(np.max(slopes[:10])) if smooth and _levels_off(by_radius) else np.inf

@@ -198,7 +198,7 @@ def _of_exact(evidence: Evidence, run: Recursion) -> Reading:
     if not filled(run, last_edges(run)):
         return Reading(False, "the run is too short to follow its mean and its variance apart")
     share = float(found.bias[-1] / found.mean[-1]) if found.mean[-1] > 0 else 1.0
-    parts, says = [], f"the mean state makes {share:.2g} of the metric"
+    parts, says = [], f"bias makes up {share:.0%} of the metric, and variance the rest"
     if run.linear.system.drawn and np.all(run["variance"][late] <= 1e-11 * run["metric"][late]):
         return Reading(
             share >= 1 and _levels_off(run), f"{says}, and rounding hides the noise's part", share, more=None

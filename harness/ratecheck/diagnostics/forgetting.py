@@ -173,9 +173,7 @@ def _ever_faster(
         return Reading(
             False, "the moves have a finite sum, so the real run may never arrive", growth, more=None
         )
-    return Reading(
-        True, f"paths forget faster than any power of n; the pace grows as n^{growth:.2f}", growth, STEADY
-    )
+    return Reading(True, "paths forget where they were faster than any power of n", growth, STEADY)
 
 
 def _at_a_power(

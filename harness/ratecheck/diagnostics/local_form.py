@@ -46,7 +46,7 @@ def loss_has_its_local_form(evidence: Evidence) -> Reading:
     if departure <= MOST_DEPARTURE or not rise.any():
         return Reading(
             True,
-            "the gradient is one power of the distance, from the paths' inwards",
+            "the loss keeps its shape between the paths and the minimiser",
             departure,
             MOST_DEPARTURE,
         )

@@ -5,9 +5,9 @@ step. The logs of the three means give a slope s and a bend b (`stats/trend.py`)
 refuted when the lower limits of both s and s + b exceed δ. It is supported when the upper limits give s < δ,
 s + b < 2δ and b < 2δ (b < δ if s < -δ), unless s is positive and not fading, as with a log factor.
 
-A far run is tried first for simulated claims with noise, and otherwise where the real run is inconclusive. It
-has no start to leave behind, so there the bend counts once and has no limit of its own. While that is cheap,
-it adds paths until s < δ/2 as well.
+A far run is tried first for simulated claims with noise and no long epochs, and otherwise where the real run
+is inconclusive. It has no start to leave behind, so there the bend counts once and has no limit of its own.
+While that is cheap, it adds paths until s < δ/2 as well.
 """
 
 import dataclasses

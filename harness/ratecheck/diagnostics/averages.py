@@ -26,15 +26,15 @@ def first_terms_count(evidence: Evidence) -> Reading:
         return not_at_issue("the metric is not about an average of iterates")
     if not (system.pace and system.pace.short_average and system.weights):
         return not_at_issue("the run shows their share")
-    total, direction = total_of(system.weights), np.random.default_rng(0).normal(size=system.x.size)
-    degree, says = evidence.degree(direction), f"their share falls as n^-{total.power:.2g}"
-    if degree is None or evidence.solution is None:
+    total, (degree, growth) = total_of(system.weights), evidence.powers
+    says = f"their share falls as n^-{total.power:.2g}"
+    if degree is None:
         lags = Windows.last(evidence.run).trend(1).slope.value > TIED - total.power
         doubt = "" if lags else ", and what that does to this metric cannot be told"
         return Reading(not doubt, says + doubt, total.power, more=None)
     if not 0 < degree < np.inf:
         return Reading(True, f"{says}, which the metric does not see", total.power)
-    slope = evidence.growth(evidence.solution + 1e-3 * direction) - degree * total.power
+    slope = growth - degree * total.power
     logs = _resonance(evidence, slope, degree, total.power) or (-degree * total.logs,) * 2
     return Reading(True, says, total.power, parts=(Part.of(FIRST_TERMS, slope, logs=logs),))
 

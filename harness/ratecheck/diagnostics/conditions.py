@@ -134,6 +134,14 @@ class Evidence:
         return float(degree) if values is not None and values[0] else np.inf
 
     @functools.cached_property
+    def powers(self) -> tuple[float | None, float]:
+        """The metric's `degree` and `growth` beside the solution, in a direction that is not special."""
+        if self.solution is None:
+            return None, 0
+        direction = np.random.default_rng(0).normal(size=len(self.solution))
+        return self.degree(direction), self.growth(self.solution + 1e-3 * direction)
+
+    @functools.cached_property
     def shrinking(self) -> float:
         """The factor by which the iterate's distance from the solution falls over an eightfold range of n."""
         assert self.solution is not None
@@ -144,12 +152,9 @@ class Evidence:
             np.linalg.norm(self.off(state[name][self.basin]), axis=1) for state in self.states.values()
         )
         by_paths = float(np.nan_to_num(np.quantile(after, 0.75) / np.quantile(before, 0.75), nan=1, posinf=1))
-        direction = np.random.default_rng(0).normal(size=len(self.solution))
-        if not self.trial.inner and (degree := self.degree(direction)) and degree < np.inf:
+        if not self.trial.inner and (degree := self.powers[0]) and degree < np.inf:
             # The metric's own slope, over all steps, says the same more precisely.
-            slope = Windows.last(self.run).trend(1).slope.value - self.growth(
-                self.solution + 1e-3 * direction
-            )
+            slope = Windows.last(self.run).trend(1).slope.value - self.powers[1]
             if 0.6 < by_paths / (by_metric := np.power(8, slope / degree)) < 1.6 or by_paths in (0, 1):
                 return float(by_metric)
         return by_paths

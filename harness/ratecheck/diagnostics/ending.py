@@ -172,15 +172,13 @@ class _Judge:
         """Distances go as the moves or as their root, an average's as 1/√n; heavy tails lower the power."""
         assert self.forgets
         system, evidence = self.trial.system, Evidence(self.far.trial, self.run)
-        direction = np.random.default_rng(0).normal(size=system.x.size)
-        degree = evidence.degree(direction) or 2
-        growth = 0 if evidence.solution is None else evidence.growth(evidence.solution + 1e-3 * direction)
+        degree, growth = evidence.powers
         fading = -(forgetting.effective_power(self.trial) or self.forgets.step_power)
         steps = [fading, -system.step_form.power] if system.step_form else [fading]
         spread = 1 - 1 / min(2, system.noise.tail or 2)
         last = [k * p for p in steps for k in (0.5, 1, spread)]
         distances = [0, *last, *([] if system.iterate is system.x else [0.5, spread])]
-        return [growth - degree * power for power in distances]
+        return [growth - (degree or 2) * power for power in distances]
 
     def _may_collapse(self, x: Array) -> bool:
         """Only at a regular minimum with no noise does reaching the rounding floor mean a fast fall."""

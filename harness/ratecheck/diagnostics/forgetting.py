@@ -75,10 +75,8 @@ def slowest_slope(evidence: Evidence, most: float = np.inf) -> float:
     """The metric's slope along the slowest direction, whose squares fall as n^-most at the fastest."""
     assert evidence.settling
     assert evidence.settling.slowest is not None
-    direction = np.random.default_rng(0).normal(size=evidence.trial.system.x.size)
-    degree = evidence.degree(direction) or 2
-    growth = 0 if evidence.solution is None else evidence.growth(evidence.solution + 1e-3 * direction)
-    return growth - min(evidence.settling.slowest, most) * degree / 2
+    degree, growth = evidence.powers
+    return growth - min(evidence.settling.slowest, most) * (degree or 2) / 2
 
 
 @dataclass(frozen=True)
